@@ -1,0 +1,1 @@
+"""The wording of the sample: one module a corpus."""
