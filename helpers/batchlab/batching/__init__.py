@@ -1,0 +1,1 @@
+"""The ideas of the course, once, in NumPy alone."""

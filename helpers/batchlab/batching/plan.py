@@ -1,0 +1,182 @@
+"""From lengths, a seed and an epoch to the row numbers of every batch.
+
+The number of batches must be the same in every epoch. So whatever depends on lengths is cut once,
+as a template, and an epoch lets rows that fit the same places trade them.
+"""
+
+import heapq
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from batchlab.batching.packing import best_fit, next_fit
+from batchlab.batching.randomness import Purpose, stream
+
+
+class Plan(NamedTuple):
+    """Batch i holds `rows[starts[i] : stops[i]]`; `lines` places them when they are packed."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    lines: np.ndarray | None = None
+
+
+class ByCount:
+    """Batches of `batch_size` rows."""
+
+    def __init__(
+        self, lengths: np.ndarray, batch_size: int, order: str, seed: int, world_size: int
+    ) -> None:
+        self.lengths, self.order, self.seed = _compact(lengths), order, seed
+        self.bounds = _even_bounds(len(lengths), batch_size, world_size, order)
+        self.count = len(self.bounds) - 1
+
+    def plan(self, epoch: int) -> Plan:
+        starts, stops = self.bounds[:-1], self.bounds[1:]
+        if self.order == "sequential":
+            return Plan(np.arange(len(self.lengths)), starts, stops)
+        random = stream(self.seed, epoch, Purpose.ORDER)
+        rows = _shuffled(len(self.lengths), random)[: stops[-1]]
+        if self.order == "shuffled":
+            return Plan(rows, starts, stops)
+        _sort_each_half(rows, self.lengths, self.bounds[self.count // 2])
+        turn = random.permutation(self.count)
+        return Plan(rows, starts[turn], stops[turn])
+
+
+class ByBudget:
+    """Batches whose rows times width stays within `max_tokens`."""
+
+    def __init__(
+        self, widths: np.ndarray, max_tokens: int, order: str, seed: int, world_size: int
+    ) -> None:
+        self.widths, self.order, self.seed = _compact(widths), order, seed
+        # A row's capacity is the most rows that a batch holding it may have.
+        self.capacities = template = _compact(max_tokens // widths.astype(np.int64))
+        if order == "bucketed":
+            template = np.sort(template, kind="stable")
+        elif order == "shuffled":
+            template = template[_shuffled(len(widths), stream(seed, 0, Purpose.TEMPLATE))]
+        self.places = np.argsort(template, kind="stable") if order == "shuffled" else None
+        self.bounds = _split_for_ranks(_budget_bounds(template), world_size)
+        self.count = len(self.bounds) - 1
+        if order != "sequential":
+            self.count -= self.count % world_size
+
+    def plan(self, epoch: int) -> Plan:
+        starts, stops = self.bounds[:-1], self.bounds[1:]
+        if self.order == "sequential":
+            return Plan(np.arange(len(self.widths)), starts, stops)
+        random = stream(self.seed, epoch, Purpose.ORDER)
+        rows = _shuffled(len(self.widths), random)
+        if self.order == "bucketed":
+            _sort_each_half(rows, self.widths, len(rows) // 2)
+        rows = _trade_places(rows, self.capacities, self.places)
+        turn = random.permutation(len(starts))[: self.count]
+        return Plan(rows, starts[turn], stops[turn])
+
+
+class Packed:
+    """Batches of `batch_size` lines, each line holding as many examples as fit."""
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        row_length: int,
+        batch_size: int,
+        order: str,
+        seed: int,
+        world_size: int,
+    ) -> None:
+        self.lengths, self.order, self.seed = _compact(lengths), order, seed
+        if order == "sequential":
+            self.lines = next_fit(lengths, row_length)
+        else:
+            arrivals = self.lengths[_shuffled(len(lengths), stream(seed, 0, Purpose.TEMPLATE))]
+            if order == "bucketed":
+                arrivals = np.sort(arrivals, kind="stable")[::-1]
+            self.lines = best_fit(arrivals, row_length)
+            self.places = np.argsort(arrivals, kind="stable")
+        self.lines = _open_lines_for_ranks(self.lines, world_size)
+        self.bounds = _even_bounds(self.lines.max() + 1, batch_size, world_size, order)
+        self.count = len(self.bounds) - 1
+
+    def plan(self, epoch: int) -> Plan:
+        rows, lines = np.arange(len(self.lengths)), self.lines
+        if self.order != "sequential":
+            random = stream(self.seed, epoch, Purpose.ORDER)
+            rows = _trade_places(_shuffled(len(rows), random), self.lengths, self.places)
+            lines = _shuffled(lines.max() + 1, random)[lines]
+        by_line = np.argsort(lines, kind="stable")
+        rows, lines = rows[by_line], lines[by_line]
+        bounds = np.searchsorted(lines, self.bounds)
+        return Plan(rows, bounds[:-1], bounds[1:], lines)
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """NumPy sorts integers of one or two bytes in linear time."""
+    return values.astype(np.min_scalar_type(values.max()))
+
+
+def _shuffled(count: int, random: np.random.RandomState) -> np.ndarray:
+    rows = np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
+    random.shuffle(rows)
+    return rows
+
+
+def _sort_each_half(rows: np.ndarray, lengths: np.ndarray, middle: int) -> None:
+    """Sorting all the rows at once would give a row of rare length the same company for ever."""
+    for half in (rows[:middle], rows[middle:]):
+        half[:] = half[np.argsort(lengths[half], kind="stable")]
+
+
+def _trade_places(rows: np.ndarray, kinds: np.ndarray, places: np.ndarray | None) -> np.ndarray:
+    """Deal `rows`, in their order, to the template's places for their kind."""
+    by_kind = rows[np.argsort(kinds[rows], kind="stable")]
+    if places is None:  # the template is itself sorted by kind
+        return by_kind
+    rows[places] = by_kind
+    return rows
+
+
+def _even_bounds(count: int, batch_size: int, world_size: int, order: str) -> np.ndarray:
+    """Full batches, then one last step in which the ranks share what remains."""
+    if order != "sequential":
+        count -= count % world_size
+    remainder = count % (batch_size * world_size)
+    shares = (remainder + np.arange(world_size)[::-1]) // world_size
+    full = np.arange(0, count - remainder + 1, batch_size)
+    return np.append(full, full[-1] + np.cumsum(shares[shares > 0]))
+
+
+def _budget_bounds(capacities: np.ndarray) -> np.ndarray:
+    bounds = [0]
+    while (start := bounds[-1]) < len(capacities):
+        ahead = capacities[start : start + int(capacities[start])]
+        fits = np.minimum.accumulate(ahead) > np.arange(len(ahead))
+        bounds.append(start + int(np.count_nonzero(fits)))
+    return np.array(bounds)
+
+
+def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
+    """Halve the largest batches until the ranks get equally many, as far as the rows allow."""
+    missing = -(len(bounds) - 1) % world_size
+    if not missing:
+        return bounds
+    largest = [(start - stop, start) for start, stop in pairwise(bounds.tolist())]
+    heapq.heapify(largest)
+    cuts = []
+    while len(cuts) < missing and largest[0][0] < -1:
+        negative_size, start = heapq.heappop(largest)
+        half = -negative_size // 2
+        cuts.append(start + half)
+        heapq.heappush(largest, (-half, start))
+        heapq.heappush(largest, (negative_size + half, start + half))
+    return np.sort(np.append(bounds, np.array(cuts, dtype=bounds.dtype)))
+
+
+def _open_lines_for_ranks(lines: np.ndarray, world_size: int) -> np.ndarray:
+    """A few short rows may fill fewer lines than there are ranks: give each row its own."""
+    return lines if lines.max() + 1 >= world_size else np.arange(len(lines))

@@ -1,0 +1,23 @@
+"""Random streams that stay the same in every release, ours and NumPy's."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    """Keeps the streams apart. Changing a number here would change every user's order."""
+
+    ORDER = 1
+    TEMPLATE = 2
+    MASKS = 3
+    SUBSET = 4
+
+
+def bits(seed: int, epoch: int, purpose: Purpose, index: int = 0) -> np.random.PCG64:
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch, int(purpose), index)))
+
+
+def stream(seed: int, epoch: int, purpose: Purpose) -> np.random.RandomState:
+    # NumPy has frozen RandomState's methods and PCG64's bits, but not Generator's methods.
+    return np.random.RandomState(bits(seed, epoch, purpose))

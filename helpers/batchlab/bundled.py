@@ -1,0 +1,9 @@
+"""Where the lessons and the sample lie: inside an installed wheel, or beside a checkout."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
+
+LESSONS = _ROOT / "notebooks"
+SAMPLE = _ROOT / "data"

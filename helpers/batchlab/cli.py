@@ -1,0 +1,68 @@
+"""The `batchlab` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from batchlab import settings
+from batchlab.lessons import copy_lessons
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, others = parser.parse_known_args(arguments)
+    if others and options.command != "lab":
+        parser.error(f"unknown arguments: {' '.join(others)}")
+    try:
+        if options.command == "lab":
+            return _lab(options.folder, others)
+        _copy(options.folder, options.repository, options.solutions)
+    except ValueError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"{error}. Choose a folder that you can write to.", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="batchlab", description="A course on batching text.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    copy = commands.add_parser("copy", help="write the lessons to a folder, overwriting nothing")
+    copy.add_argument("folder", type=Path)
+    copy.add_argument("--repository", metavar="URL", help="where set-up cells get batchlab")
+    copy.add_argument("--solutions", action="store_true", help="fill in the exercises")
+    lab = commands.add_parser("lab", help="open your copy; --name=value options go to JupyterLab")
+    lab.add_argument("folder", type=Path, nargs="?", default=Path("my-lessons"))
+    return parser
+
+
+def _copy(folder: Path, repository: str | None = None, solutions: bool = False) -> list[Path]:
+    written, kept = copy_lessons(folder, repository=repository, solutions=solutions)
+    print(f"{folder}: wrote {len(written)} lessons, and kept {len(kept)} that were there.")
+    if kept and (repository or solutions):
+        print("The kept lessons are unchanged. Copy to a new folder to give them these options.")
+    return sorted(written + kept)
+
+
+def _lab(folder: Path, jupyter_options: list[str]) -> int:
+    settings.check_variable_names()
+    settings.device_setting(), settings.size_setting()
+    # Kernels start in the lessons' folder, where a relative path would mean something else.
+    os.environ["BATCHLAB_DATA"] = settings.data_setting()
+    os.environ["BATCHLAB_MODEL"] = settings.model_setting()
+    first = _copy(folder)[0]
+
+    from jupyterlab.labapp import LabApp
+
+    defaults = {
+        "ServerApp.ip": "127.0.0.1",
+        "ServerApp.root_dir": folder.resolve(),
+        "ServerApp.allow_root": True,  # containers often have no other user
+        "LabApp.default_url": f"/lab/tree/{first.name}",
+    }
+    LabApp.launch_instance([*(f"--{k}={v}" for k, v in defaults.items()), *jupyter_options])
+    return 0

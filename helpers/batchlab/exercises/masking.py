@@ -1,0 +1,62 @@
+"""Exercises on masked-LM batches: lesson 07."""
+
+from typing import Any
+
+import numpy as np
+
+from batchlab.arrays import to_numpy
+from batchlab.exercises.checking import Exercise, Random, differing_rows, differs
+
+
+def cut_windows(stream: list[int], length: int, cls_id: int, sep_id: int) -> list[list[int]]:
+    inner = length - 2
+    starts = range(0, len(stream) - inner + 1, inner)
+    return [[cls_id, *stream[start : start + inner], sep_id] for start in starts]
+
+
+def _judge_windows(got: Any, want: Any, _: Any, length: int, *__: int) -> str | None:
+    for number, window in enumerate(got):
+        if len(window) != length:
+            return (
+                f"window {number} has {len(window)} ids, and needs {length} with its two specials"
+            )
+    return differing_rows("window", got, want)
+
+
+def masked_lm_labels(
+    ids: np.ndarray, chosen: np.ndarray, mask_id: int
+) -> tuple[np.ndarray, np.ndarray]:
+    return np.where(chosen, mask_id, ids), np.where(chosen, ids, -100)
+
+
+def _labels_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray, int]:
+    shape = (2, size + 1)
+    return random.randint(5, 99, size=shape), random.rand(*shape) < 0.4, random.randint(103, 105)
+
+
+def _judge_labels(got: Any, want: Any, _: Any, chosen: np.ndarray, mask_id: int) -> str | None:
+    if not isinstance(got, tuple | list) or len(got) != 2:
+        return "it should return two things, the inputs and the labels"
+    labels = to_numpy(got[1])
+    if labels.shape == chosen.shape and (labels == mask_id).any():
+        return "a label is the mask id; take the labels from the ids before they are hidden"
+    if labels.shape == chosen.shape and (labels[~chosen] != -100).any():
+        return "a position that was not chosen has a label, and needs -100"
+    return differs("inputs", got[0], want[0]) or differs("labels", labels, want[1])
+
+
+EXERCISES = [
+    Exercise(
+        cut_windows,
+        "Each window takes length - 2 tokens of the stream, and there are len(stream) // "
+        "(length - 2) of them.",
+        lambda r, size: (list(range(10, 12 + size + r.randint(3))), r.randint(3, 7), 101, 102),
+        _judge_windows,
+    ),
+    Exercise(
+        masked_lm_labels,
+        "np.where(chosen, a, b) takes a at the chosen positions and b elsewhere. Use it twice.",
+        _labels_case,
+        _judge_labels,
+    ),
+]

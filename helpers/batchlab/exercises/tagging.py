@@ -1,0 +1,112 @@
+"""Exercises on tags, and on scores that cannot be flattered: lessons 08 and 09."""
+
+from typing import Any
+
+import numpy as np
+
+from batchlab.exercises.checking import Exercise, Random, differs, mistaken_for
+
+
+def first_subword_labels(word_ids: list[int | None], tags: list[int]) -> list[int]:
+    labels, previous = [], None
+    for word in word_ids:
+        labels.append(-100 if word is None or word == previous else tags[word])
+        previous = word
+    return labels
+
+
+def _subword_case(random: Random, size: int) -> tuple[list[int | None], list[int]]:
+    pieces = random.choice([0, 1, 1, 2, 3] if size > 2 else [1, 2], size=size)
+    word_ids = [None, *np.repeat(np.arange(size), pieces).tolist(), None]
+    return word_ids, random.randint(7, size=size).tolist()
+
+
+def _judge_subwords(got: Any, want: list[int], word_ids: Any, _: Any) -> str | None:
+    for place, (label, wanted, word) in enumerate(zip(got, want, word_ids, strict=False)):
+        if wanted == -100 != label:
+            what = "a special token" if word is None else f"a later piece of word {word}"
+            return f"position {place} is {what}, and needs -100"
+    return differs("the list of labels", got, want)
+
+
+def masked_accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
+    counted = labels != -100
+    return float((predictions[counted] == labels[counted]).mean())
+
+
+def _accuracy_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
+    predictions, labels = random.randint(2, size=(2, 2, size + 1))
+    labels[1, random.randint(1, size + 1) :] = -100
+    return predictions, labels
+
+
+def _judge_accuracy(got: Any, want: float, predictions: Any, labels: Any) -> str | None:
+    right = predictions == labels
+    mistakes = {
+        "the positions of -100 are in the total, as wrong answers": right.mean(),
+        "the positions of -100 count as right answers": (right | (labels == -100)).mean(),
+    }
+    wrong = differs("the accuracy", got, want)
+    return wrong and (mistaken_for(got, mistakes) or wrong)
+
+
+def matthews(predictions: np.ndarray, labels: np.ndarray) -> float:
+    if predictions.std() == 0 or labels.std() == 0:
+        return 0.0
+    return float(np.corrcoef(predictions, labels)[0, 1])
+
+
+def _judge_matthews(got: Any, want: float, *_: Any) -> str | None:
+    if np.shape(got) == () and np.isnan(got):
+        return "it is NaN; when either side is all one class, the score is 0 by convention"
+    return differs("the correlation", got, want)
+
+
+def wrong_sentences(
+    sentences: list[str], rows: list[int], predictions: list[int], labels: list[int]
+) -> list[str]:
+    results = zip(rows, predictions, labels, strict=True)
+    return [sentences[row] for row, predicted, label in results if predicted != label]
+
+
+def _sentences_case(random: Random, size: int) -> tuple[Any, ...]:
+    sentences = [f"sentence {row}" for row in range(size + 1)]
+    predictions, labels = random.randint(2, size=(2, size + 1)).tolist()
+    return sentences, random.permutation(size + 1).tolist(), predictions, labels
+
+
+def _judge_sentences(got: Any, want: Any, sentences: Any, rows: Any, *results: Any) -> str | None:
+    if list(got) == want:
+        return None
+    if list(got) == wrong_sentences(sentences, sorted(rows), *results):
+        return "the results are not in the sentences' order; look each one up through rows"
+    return f"it gave {list(got)}, and the mistakes were {want}"
+
+
+EXERCISES = [
+    Exercise(
+        first_subword_labels,
+        "Remember the previous word id. A token starts a word if its id is not None and differs "
+        "from that one. Look the tag up by word id, since a word may have no token.",
+        _subword_case,
+        _judge_subwords,
+    ),
+    Exercise(
+        masked_accuracy,
+        "Select the positions where labels != -100 from both arrays, then compare.",
+        _accuracy_case,
+        _judge_accuracy,
+    ),
+    Exercise(
+        matthews,
+        "For two classes it is the ordinary correlation, np.corrcoef. Treat one class apart.",
+        lambda random, size: tuple(random.randint(2, size=(2, size + 2))),
+        _judge_matthews,
+    ),
+    Exercise(
+        wrong_sentences,
+        "Walk along rows, predictions and labels together. sentences[row] is the text.",
+        _sentences_case,
+        _judge_sentences,
+    ),
+]

@@ -1,0 +1,152 @@
+"""Exercises on losses, scores and schedules: lessons 04 to 06."""
+
+from typing import Any
+
+import numpy as np
+
+from batchlab.exercises.checking import Exercise, Random, differs, mistaken_for
+
+
+def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> float:
+    guess = max(set(train_labels), key=train_labels.count)
+    return validation_labels.count(guess) / len(validation_labels)
+
+
+def _majority_case(random: Random, size: int) -> tuple[list[int], list[int]]:
+    train = [random.randint(3)] * (size + 1) + random.randint(3, size=size).tolist()
+    return random.permutation(train).tolist(), random.randint(3, size=size + 2).tolist()
+
+
+def _judge_majority(got: Any, want: float, train: list[int], validation: list[int]) -> str | None:
+    mistakes = {
+        "the guess must come from the training labels": majority_accuracy(validation, validation),
+        "the guess must be scored on the validation labels": majority_accuracy(train, train),
+    }
+    wrong = differs("the accuracy", got, want)
+    return wrong and (mistaken_for(got, mistakes) or wrong)
+
+
+def learning_rate_factor(step: int, warmup_steps: int, total_steps: int) -> float:
+    if step < warmup_steps:
+        return step / warmup_steps
+    return (total_steps - step) / (total_steps - warmup_steps)
+
+
+def _judge_factor(got: Any, want: float, step: int, warmup: int, _: int) -> str | None:
+    return differs(f"during {'warm-up' if step < warmup else 'decay'} the factor", got, want)
+
+
+def combine_losses(mean_losses: list[float], batch_sizes: list[int]) -> float:
+    total = sum(loss * size for loss, size in zip(mean_losses, batch_sizes, strict=True))
+    return total / sum(batch_sizes)
+
+
+def _judge_combined(got: Any, want: float, losses: list[float], _: list[int]) -> str | None:
+    mistakes = {"that is the mean of the means, which favours small batches": np.mean(losses)}
+    wrong = differs("the loss", got, want)
+    return wrong and (mistaken_for(got, mistakes) or wrong)
+
+
+def _losses(random: Random, size: int) -> list[float]:
+    return (random.randint(1, 30, size=size + 1) / 10).tolist()
+
+
+def count_classes(labels: list[int]) -> int:
+    return max(labels) + 1
+
+
+def _judge_classes(got: Any, want: int, labels: list[int]) -> str | None:
+    wrong = differs("the count", got, want)
+    if wrong and np.shape(got) == () and got <= max(labels):
+        return f"with {got} outputs, numbered from 0, the label {max(labels)} has none"
+    return wrong
+
+
+def epoch_accuracy(logits: list[np.ndarray], labels: list[np.ndarray]) -> float:
+    predictions = np.concatenate(logits).argmax(axis=1)
+    return float((predictions == np.concatenate(labels)).mean())
+
+
+def _accuracy_case(random: Random, size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    rows = random.randint(1, size + 3, size=2)
+    logits = [np.array([random.permutation(3) - 1.0 for _ in range(n)]) for n in rows]
+    return logits, [random.randint(3, size=n) for n in rows]
+
+
+def _judge_accuracy(got: Any, want: float, logits: Any, labels: Any) -> str | None:
+    each = [epoch_accuracy([x], [y]) for x, y in zip(logits, labels, strict=True)]
+    mistakes = {
+        "that is the mean over batches, and they differ in size": np.mean(each),
+        "that is the last batch's accuracy alone": each[-1],
+    }
+    wrong = differs("the accuracy", got, want)
+    return wrong and (mistaken_for(got, mistakes) or wrong)
+
+
+def largest_difference(first: np.ndarray, second: np.ndarray, mask: np.ndarray) -> float:
+    return float(np.abs(first - second)[mask == 1].max())
+
+
+def _difference_case(random: Random, size: int) -> tuple[np.ndarray, ...]:
+    first, second = random.randint(-9, 9, size=(2, 2, size + 1, 2)) / 2
+    return first, second, (np.arange(size + 1) < [[size + 1], [1]]).astype(int)
+
+
+def _judge_difference(got: Any, want: float, first: Any, second: Any, mask: Any) -> str | None:
+    mistakes = {
+        "that difference lies on padding, which nothing reads": np.abs(first - second).max(),
+        "a negative difference counts too": (first - second)[mask == 1].max(),
+    }
+    wrong = differs("the difference", got, want)
+    return wrong and (mistaken_for(got, mistakes) or wrong)
+
+
+def per_step_losses(running_means: list[float]) -> list[float]:
+    totals = [0.0] + [mean * steps for steps, mean in enumerate(running_means, 1)]
+    return np.diff(totals).tolist()
+
+
+EXERCISES = [
+    Exercise(
+        majority_accuracy,
+        "Find the commonest training label, then its share of the validation labels.",
+        _majority_case,
+        _judge_majority,
+    ),
+    Exercise(
+        learning_rate_factor,
+        "Two straight lines: from 0 at step 0 to 1 at warmup_steps, then to 0 at total_steps.",
+        lambda random, size: (random.randint(3 * size + 2), size + 1, 3 * size + 2),
+        _judge_factor,
+    ),
+    Exercise(
+        combine_losses,
+        "A mean times its batch's size is a sum. Add the sums, and divide by all the examples.",
+        lambda r, size: (_losses(r, size), r.randint(1, 9, size=size + 1).tolist()),
+        _judge_combined,
+    ),
+    Exercise(
+        count_classes,
+        "Label k is scored by output k, and outputs are numbered from 0. Some may never occur.",
+        lambda random, size: (random.randint(size + 2, size=size + 1).tolist(),),
+        _judge_classes,
+    ),
+    Exercise(
+        epoch_accuracy,
+        "A prediction is the argmax along axis 1. Count the right ones over all the batches.",
+        _accuracy_case,
+        _judge_accuracy,
+    ),
+    Exercise(
+        largest_difference,
+        "np.abs(first - second)[mask == 1] keeps the vectors of the real tokens.",
+        _difference_case,
+        _judge_difference,
+    ),
+    Exercise(
+        per_step_losses,
+        "The mean after n steps, times n, is the sum so far. Subtract the sum before it.",
+        lambda random, size: (_losses(random, size),),
+        lambda got, want, _: differs("the list of losses", got, want),
+    ),
+]

@@ -1,0 +1,1 @@
+"""Thin layers over PyTorch and Keras. A framework is imported when it is first used."""

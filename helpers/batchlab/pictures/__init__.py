@@ -1,0 +1,1 @@
+"""The course's pictures, all in matplotlib and all in one palette."""

@@ -1,0 +1,143 @@
+"""Batches drawn cell by cell."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from batchlab.arguments import whole_number
+from batchlab.arrays import IGNORED, Batch, is_masked_lm, token_labels
+from batchlab.pictures.canvas import PALETTE, add_legend, drawable, name_axes, new_picture
+from batchlab.pictures.cells import PADDING, cell_kinds, drawable_batch, mask_disagrees
+
+WIDEST_WITH_TEXT = 20
+LONGEST_WORD = 11
+
+
+def show_batch(
+    batch: Any,
+    tokenizer: Any,
+    *,
+    title: str | None = None,
+    label_names: Sequence[str] | None = None,
+    max_rows: int = 64,
+) -> Figure:
+    """Draw any batch: a row an example, a cell a token. Narrow batches show their tokens too."""
+    arrays = drawable_batch(batch)
+    kinds = cell_kinds(arrays, tokenizer)
+    rows, width = kinds.shape
+    shown = min(rows, whole_number("max_rows", max_rows, 1))
+    with_text = width <= WIDEST_WITH_TEXT and shown <= 16
+    row_height = 0.16 if shown <= 16 else 0.07
+    if with_text:
+        row_height = 0.34 if token_labels(arrays) is None else 0.48
+    padding = f"{rows} rows of {width} tokens: {(kinds == PADDING).mean():.0%} is padding"
+    inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
+    figure, (panel,) = new_picture(title or padding, 1.55 + row_height * shown, inches)
+    _paint(panel, kinds[:shown], outlined=width <= 130)
+    name_axes(panel, "position (tokens)", "row" if shown == rows else f"first {shown} rows")
+    if with_text:
+        _write_tokens(panel, arrays, shown, tokenizer, label_names)
+    labels = arrays.get("labels")
+    if "example_starts" in arrays:
+        lines, columns = arrays["example_starts"][arrays["example_starts"][:, 0] < shown].T
+        panel.vlines(columns - 0.5, lines - 0.5, lines + 0.5, color="black", linewidth=1.6)
+    elif labels is not None and labels.shape == (rows,) and shown <= 16:
+        side = panel.secondary_yaxis("right")
+        names = [_label_name(label, label_names) for label in labels[:shown]]
+        side.set_yticks(range(shown), names, fontsize=8, parse_math=False)
+        side.set_ylabel("label")
+    handles = _swatches(kinds[:shown])
+    lines, columns = np.nonzero(mask_disagrees(arrays, tokenizer)[:shown])
+    if len(lines):
+        corner = 0.36 if with_text else 0
+        handles["attention mask is wrong here"] = panel.scatter(
+            columns + corner, lines - corner * 0.8, marker="x", color="black", s=14, linewidths=1
+        )
+    add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=6)
+    return figure
+
+
+def show_padding(
+    loaders: Mapping[str, Iterable[Any]], tokenizer: Any, *, title: str, count: int = 4
+) -> Figure:
+    """The first `count` batches of each loader, one under another and all to one scale."""
+    grids = {
+        name: [cell_kinds(drawable_batch(batch), tokenizer) for batch in islice(loader, count)]
+        for name, loader in loaders.items()
+    }
+    if not grids or not all(grids.values()):
+        raise ValueError("A loader gave no batch to draw. Check that its dataset is not empty.")
+    width = max(grid.shape[1] for stack in grids.values() for grid in stack)
+    tallest = max(sum(len(grid) for grid in stack) for stack in grids.values())
+    gap = max(1, tallest // 35)
+    figure, panels = new_picture(title, 4.4, panels=len(grids))
+    for panel, (name, stack) in zip(panels, grids.items(), strict=True):
+        sheet, top = np.full((tallest + gap * (count - 1), width), -1), 0
+        for grid in stack:
+            sheet[top : top + len(grid), : grid.shape[1]] = grid
+            top += len(grid) + gap
+        _paint(panel, sheet, outlined=False)
+        cells = np.concatenate([grid.ravel() for grid in stack])
+        share = f"{(cells == PADDING).mean():.0%} padding"
+        panel.set_title(f"{drawable(name)}: {share}", fontsize=10, parse_math=False)
+        panel.set(xlabel="position (tokens)", yticks=[])
+    panels[0].set_ylabel("rows, batch after batch")
+    handles = _swatches(np.concatenate([g.ravel() for stack in grids.values() for g in stack]))
+    add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=5)
+    return figure
+
+
+def _paint(panel: Any, kinds: np.ndarray, outlined: bool) -> None:
+    rows, width = kinds.shape
+    colours = ListedColormap(list(PALETTE.values()))
+    cells = np.ma.masked_less(kinds, 0)
+    panel.imshow(cells, cmap=colours, vmin=-0.5, vmax=4.5, aspect="auto", interpolation="nearest")
+    if outlined:
+        panel.hlines(np.arange(1, rows) - 0.5, -0.5, width - 0.5, color="white", linewidth=0.8)
+        panel.vlines(np.arange(1, width) - 0.5, -0.5, rows - 0.5, color="white", linewidth=0.4)
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(
+            MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+        )
+
+
+def _swatches(kinds: np.ndarray) -> dict[str, Any]:
+    present = set(np.unique(kinds))
+    colours = enumerate(PALETTE.items())
+    return {name: Patch(facecolor=colour) for kind, (name, colour) in colours if kind in present}
+
+
+def _write_tokens(
+    panel: Any, batch: Batch, rows: int, tokenizer: Any, label_names: Sequence[str] | None
+) -> None:
+    ids, labels = batch["input_ids"], token_labels(batch)
+    masked_lm = is_masked_lm(batch, tokenizer.mask_token_id)
+    room = 9 if ids.shape[1] > 11 else 12
+
+    def write(row: float, column: int, text: str, **style: Any) -> None:
+        text = text if len(text) <= LONGEST_WORD + 3 else text[:LONGEST_WORD] + "…"
+        size = min(8.5, 6.9 * room / max(len(text), 1))
+        place = {"ha": "center", "va": "center", "color": "black", "parse_math": False}
+        panel.text(column, row, text, fontsize=size, **place, **style)
+
+    def token(number: int) -> str:
+        return drawable(tokenizer.convert_ids_to_tokens(int(number)))
+
+    for row, column in np.ndindex(rows, ids.shape[1]):
+        label = IGNORED if labels is None else labels[row, column]
+        write(row - 0.17 * (labels is not None), column, token(ids[row, column]))
+        if label != IGNORED:
+            name = token(label) if masked_lm else _label_name(label, label_names)
+            write(row + 0.22, column, name, fontstyle="italic")
+
+
+def _label_name(label: Any, names: Sequence[str] | None) -> str:
+    if names is not None and isinstance(label, np.integer) and 0 <= label < len(names):
+        return drawable(names[label])
+    return f"{label:.3g}" if isinstance(label, np.floating) else drawable(label)
