@@ -1,10 +1,15 @@
 """Helpers for a course on how text becomes batches. The names in `__all__` are public."""
 
+from batchlab.auditing import audit
 from batchlab.batching.batches import Batches
 from batchlab.batching.masked_lm import MaskedLMBatches
+from batchlab.batching.tags import align_tags, tags_for_words
 from batchlab.corpora import dataset_path, load_corpus
 from batchlab.exercises import exercise
 from batchlab.faults import expect_error
+from batchlab.files.conll import read_conll
+from batchlab.files.spreadsheet import write_table
+from batchlab.files.table import read_table
 from batchlab.frameworks.adapters import to_dataloader, to_tf_dataset
 from batchlab.frameworks.keras_training import (
     load_keras_backbone,
@@ -22,6 +27,8 @@ __all__ = [
     "TINY_BERT",
     "Batches",
     "MaskedLMBatches",
+    "align_tags",
+    "audit",
     "dataset_path",
     "exercise",
     "expect_error",
@@ -30,6 +37,8 @@ __all__ = [
     "load_keras_classifier",
     "load_keras_masked_lm",
     "predict_torch",
+    "read_conll",
+    "read_table",
     "setup",
     "show_bars",
     "show_batch",
@@ -38,10 +47,12 @@ __all__ = [
     "show_matrix",
     "show_order",
     "show_padding",
+    "tags_for_words",
     "to_dataloader",
     "to_tf_dataset",
     "torch_logits",
     "torch_loss",
     "train_keras",
     "train_torch",
+    "write_table",
 ]

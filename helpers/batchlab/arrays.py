@@ -33,7 +33,7 @@ def as_arrays(batch: Any) -> Batch:
         )
     if rest and isinstance(rest[0], Mapping) and features.keys() == rest[0].keys():
         raise ValueError("This is a list of examples or of batches. Give one padded batch.")
-    named = {_OUR_NAMES.get(name, name): value for name, value in features.items()}
+    named: dict[Any, Any] = {_OUR_NAMES.get(name, name): value for name, value in features.items()}
     named.update(zip(("labels", "weights"), rest, strict=False))
     arrays = {}
     for name, value in named.items():
@@ -74,3 +74,7 @@ def is_masked_lm(batch: Batch, mask_id: int | None) -> bool:
     if labels is None:
         return False
     return "mask_positions" in batch or bool((batch["input_ids"] == mask_id).any())
+
+
+def pad_is_ambiguous(tokenizer: Any) -> bool:
+    return tokenizer.pad_token_id in (None, tokenizer.eos_token_id, tokenizer.unk_token_id)

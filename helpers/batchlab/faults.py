@@ -5,7 +5,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+# Colour codes, and the names of graph nodes and devices that TensorFlow puts around a cause.
+_NOISE = re.compile(
+    r"\x1b\[[0-9;]*m|\{\{function_node \S+\}\}| \[Op:\w+\] name:.*| for '\{\{node .*"
+)
 
 
 @contextlib.contextmanager
@@ -20,7 +23,7 @@ def expect_error(
     try:
         yield
     except kind as error:
-        message = _COLOUR_CODE.sub("", str(error))
+        message = _NOISE.sub("", str(error))
         found = _search(match, message)
         if found is None:
             raise AssertionError(
@@ -28,8 +31,9 @@ def expect_error(
             ) from error
         before = message[: found.start()].rpartition("\n")[2]
         after = message[found.end() :].partition("\n")[0]
-        cause = (before + found.group() + after).strip()
-        print(textwrap.fill(f"{type(error).__name__}: {cause}", 100, break_long_words=False))
+        name = f"{type(error).__name__}: "
+        cause = (before + found.group() + after).strip().removeprefix(name)
+        print(textwrap.fill(name + cause, 100, break_long_words=False))
     else:
         raise AssertionError(f"Expected an error about {match!r}, but the code ran without one.")
 

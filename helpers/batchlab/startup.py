@@ -42,11 +42,13 @@ def _quiet_libraries() -> None:
     import datasets
     import transformers
 
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or reading a local file makes a request
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity_error()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", message=".*'pin_memory' argument is set as true.*")
+    warnings.filterwarnings("ignore", message="Specifying null_placement")  # from Dataset.sort
 
 
 def _absent(device: str, framework: str) -> ValueError:

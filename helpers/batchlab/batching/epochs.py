@@ -1,5 +1,6 @@
 """What every source of batches shares: epochs, ranks, and a place to resume from."""
 
+import contextlib
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -65,7 +66,10 @@ class Epochs(ABC):
 
     def __iter__(self) -> Iterator[Batch]:
         position = self._start_pass()
-        return map(self._build, position.counting(self._tickets(position.epoch, position.step)))
+        return position.counting(self._build_all(self._tickets(position.epoch, position.step)))
+
+    def _build_all(self, tickets: Iterator[Ticket]) -> Iterator[Batch]:
+        return map(self._build, tickets)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass."""
@@ -87,13 +91,25 @@ class Epochs(ABC):
         self._resume = self._latest = position
         self._next_epoch = position.epoch + (position.step >= len(self))
 
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        """Passes made inside the block start afresh and leave no trace."""
+        saved, self._resume = (self._next_epoch, self._resume, self._latest), None
+        try:
+            yield
+        finally:
+            self._next_epoch, self._resume, self._latest = saved
+
     def _position(self) -> Position:
-        return self._latest or Position(self._next_epoch)
+        return self._latest or self._upcoming()
+
+    def _upcoming(self) -> Position:
+        epoch, resume = self._next_epoch, self._resume
+        return Position(epoch, resume.step if resume and resume.epoch == epoch else 0)
 
     def _start_pass(self) -> Position:
-        epoch, resume = self._next_epoch, self._resume
-        self._latest = Position(epoch, resume.step if resume and resume.epoch == epoch else 0)
-        self._next_epoch, self._resume = epoch + 1, None
+        self._latest = self._upcoming()
+        self._next_epoch, self._resume = self._next_epoch + 1, None
         return self._latest
 
     def _tickets(self, epoch: int, first_step: int = 0) -> Iterator[Ticket]:

@@ -1,17 +1,20 @@
 """`MaskedLMBatches`: windows of running text, masked afresh in every epoch."""
 
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from batchlab.arguments import one_of, whole_number
 from batchlab.arrays import Batch
 from batchlab.batching.epochs import Epochs, Ticket
-from batchlab.batching.masking import mask_tokens
+from batchlab.batching.masking import choose_targets, corrupt
 from batchlab.batching.plan import ByCount, Plan
 from batchlab.batching.randomness import Purpose, bits
+
+TOKENS_AT_ONCE = 1 << 15
 
 
 class MaskedLMBatches(Epochs):
@@ -67,15 +70,40 @@ class MaskedLMBatches(Epochs):
         return plan._replace(rows=windows * (self.length - 2) + self._spare * (windows >= gap))
 
     def _build(self, ticket: Ticket) -> Batch:
-        ids = np.empty((len(ticket.rows), self.length), dtype=np.int64)
+        return next(self._build_together([ticket]))
+
+    def _build_all(self, tickets: Iterator[Ticket]) -> Iterator[Batch]:
+        """NumPy's cost for each call outweighs a small batch, so several are masked at once."""
+        count = max(1, TOKENS_AT_ONCE // (self.batch_size * self.length))
+        while together := list(islice(tickets, count)):
+            yield from self._build_together(together)
+
+    def _build_together(self, tickets: list[Ticket]) -> Iterator[Batch]:
+        bounds = np.cumsum([0, *(len(ticket.rows) for ticket in tickets)])
+        ids = np.empty((bounds[-1], self.length), dtype=np.int64)
+        windows = sliding_window_view(self._stream, self.length - 2)
         ids[:, 0], ids[:, -1] = self._cls, self._sep
-        ids[:, 1:-1] = self._stream.take(ticket.rows[:, None] + np.arange(self.length - 2))
-        random = bits(self.seed, ticket.epoch, Purpose.MASKS, ticket.number)
-        eligible = self._is_ordinary.take(ids)
-        labels = mask_tokens(
-            ids, eligible, self._mask, self._ordinary_ids, self.mask_probability, random
-        )
-        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "labels": labels}
+        ids[:, 1:-1] = windows[np.concatenate([ticket.rows for ticket in tickets])]
+        # One draw a token: one half of it chooses the token, and the other decides its fate.
+        lots, fates = self._draws(tickets).astype("<u8", copy=False).view("<u4").reshape(-1, 2).T
+        eligible = self._is_ordinary.take(ids.ravel())
+        targets = choose_targets(lots, eligible, self.mask_probability, bounds[:-1] * self.length)
+        labels = corrupt(ids, targets, fates[targets], self._mask, self._ordinary_ids)
+        mask = np.ones_like(ids)
+        for start, stop in pairwise(bounds.tolist()):
+            rows = slice(start, stop)
+            yield {"input_ids": ids[rows], "attention_mask": mask[rows], "labels": labels[rows]}
+
+    def _draws(self, tickets: list[Ticket]) -> np.ndarray:
+        """A batch has its own stretch of the epoch's stream, whichever process builds it."""
+        random, position, draws = bits(self.seed, tickets[0].epoch, Purpose.MASKS), 0, []
+        for ticket in tickets:
+            start = ticket.number * self.batch_size * self.length
+            if start != position:
+                random.advance(start - position)
+            draws.append(random.random_raw(len(ticket.rows) * self.length))
+            position = start + len(draws[-1])
+        return np.concatenate(draws)
 
     def _settings(self) -> dict[str, Any]:
         names = ("batch_size", "length", "order", "mask_probability")

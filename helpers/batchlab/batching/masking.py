@@ -5,26 +5,29 @@ import numpy as np
 from batchlab.arrays import IGNORED
 
 
-def mask_tokens(
-    ids: np.ndarray,
-    eligible: np.ndarray,
-    mask_id: int,
-    replacements: np.ndarray,
-    probability: float,
-    bits: np.random.BitGenerator,
+def choose_targets(
+    lots: np.ndarray, eligible: np.ndarray, probability: float, batch_starts: np.ndarray
 ) -> np.ndarray:
-    """Corrupt `ids` in place, and return the labels."""
-    # One draw a token: the low half chooses it, and the high half decides what becomes of it.
-    draws = bits.random_raw(ids.size)
-    lots = draws & 0xFFFFFFFF
-    chosen = np.flatnonzero((lots < int(probability * 2**32)) & eligible.ravel())
-    if not len(chosen) and eligible.any():  # a batch without a target has a loss of NaN
-        candidates = np.flatnonzero(eligible)
-        chosen = candidates[[lots[candidates].argmin()]]
+    """Flat positions of the targets. A batch always gets one, or its loss would be NaN."""
+    chosen = (lots < int(probability * 2**32)) & eligible
+    stops = [*batch_starts[1:], len(lots)]
+    for batch in np.flatnonzero(~np.logical_or.reduceat(chosen, batch_starts)):
+        candidates = batch_starts[batch] + np.flatnonzero(
+            eligible[batch_starts[batch] : stops[batch]]
+        )
+        if len(candidates):
+            chosen[candidates[lots[candidates].argmin()]] = True
+    return np.flatnonzero(chosen)
+
+
+def corrupt(
+    ids: np.ndarray, targets: np.ndarray, draws: np.ndarray, mask_id: int, replacements: np.ndarray
+) -> np.ndarray:
+    """Change `ids` in place at `targets`, each as its draw decides, and return the labels."""
+    originals = ids.take(targets)
     labels = np.full(ids.shape, IGNORED)
-    originals = ids.take(chosen)
-    labels.put(chosen, originals)
-    word, fate = np.divmod(draws[chosen] >> 32, 10)
-    replaced = replacements[word % len(replacements)]
-    ids.put(chosen, np.where(fate < 8, mask_id, np.where(fate == 8, replaced, originals)))
+    labels.put(targets, originals)
+    word, fate = np.divmod(draws, 10)
+    replaced = replacements.take(word % len(replacements))
+    ids.put(targets, np.where(fate < 8, mask_id, np.where(fate == 8, replaced, originals)))
     return labels

@@ -12,7 +12,7 @@ def round_up(lengths: np.ndarray, multiple: int) -> np.ndarray:
 
 def pad(store: TokenStore, rows: np.ndarray, multiple: int) -> Batch:
     lengths = store.lengths[rows]
-    columns = np.arange(round_up(lengths.max(), multiple))
+    columns = np.arange(int(round_up(lengths.max(), multiple)))
     is_real = columns < lengths[:, None]
     cells = np.where(is_real, store.starts[rows][:, None] + columns, PADDING_CELL)
     batch = store.gather(rows, cells)

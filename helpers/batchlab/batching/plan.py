@@ -13,6 +13,8 @@ import numpy as np
 from batchlab.batching.packing import best_fit, next_fit
 from batchlab.batching.randomness import Purpose, stream
 
+LARGEST_PILE = 1 << 18  # part of what a seed means: changing it would change large datasets' order
+
 
 class Plan(NamedTuple):
     """Batch i holds `rows[starts[i] : stops[i]]`; `lines` places them when they are packed."""
@@ -121,8 +123,13 @@ def _compact(values: np.ndarray) -> np.ndarray:
 
 
 def _shuffled(count: int, random: np.random.RandomState) -> np.ndarray:
-    rows = np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
-    random.shuffle(rows)
+    if count <= LARGEST_PILE:
+        return random.permutation(count)
+    # Swaps across a huge array miss the cache. Dealing into piles and shuffling each is as fair.
+    piles = np.frombuffer(random.bytes(count), dtype=np.uint8)
+    rows = np.argsort(piles, kind="stable").astype(np.min_scalar_type(-count))
+    for pile in np.split(rows, np.cumsum(np.bincount(piles))[:-1]):
+        random.shuffle(pile)
     return rows
 
 
@@ -167,7 +174,7 @@ def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
         return bounds
     largest = [(start - stop, start) for start, stop in pairwise(bounds.tolist())]
     heapq.heapify(largest)
-    cuts = []
+    cuts: list[int] = []
     while len(cuts) < missing and largest[0][0] < -1:
         negative_size, start = heapq.heappop(largest)
         half = -negative_size // 2

@@ -14,8 +14,8 @@ class Purpose(IntEnum):
     SUBSET = 4
 
 
-def bits(seed: int, epoch: int, purpose: Purpose, index: int = 0) -> np.random.PCG64:
-    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch, int(purpose), index)))
+def bits(seed: int, epoch: int, purpose: Purpose) -> np.random.PCG64:
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch, int(purpose))))
 
 
 def stream(seed: int, epoch: int, purpose: Purpose) -> np.random.RandomState:

@@ -30,7 +30,7 @@ class TokenStore:
         self.starts = np.cumsum(self.lengths, dtype=np.int64) - self.lengths
         self.per_token: dict[str, np.ndarray] = {}
         self.per_row: dict[str, np.ndarray] = {}
-        fillers = {"input_ids": pad_id, "labels": IGNORED, "special_tokens_mask": 1}
+        fillers = {"input_ids": pad_id, "labels": IGNORED, "special_tokens_mask": 1, "word_ids": -1}
         for name, column in columns.items():
             self._add(name, column, fillers.get(name, 0))
         mask = self.per_token.pop("attention_mask", None)

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 _DECIDED_BY_BATCHES = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last")
 
 
-def to_dataloader(batches: Epochs, **options: Any) -> DataLoader:
-    """A `DataLoader` of tensors. `options` go to it: `num_workers`, `pin_memory` and so on."""
-    from batchlab.frameworks.torch_loader import BatchLoader
+def to_dataloader(batches: Epochs, *, stateful: bool = False, **options: Any) -> DataLoader:
+    """A `DataLoader` of tensors, or with `stateful` a torchdata `StatefulDataLoader`.
+
+    `options` go to it: `num_workers`, `pin_memory` and so on.
+    """
+    from batchlab.frameworks.torch_loader import make_loader
 
     _check_source(batches)
     for name in _DECIDED_BY_BATCHES:
@@ -31,7 +34,7 @@ def to_dataloader(batches: Epochs, **options: Any) -> DataLoader:
             )
     if not options.get("in_order", True):
         raise ValueError("in_order=False would lose the seed's order and resuming. Leave it out.")
-    return BatchLoader(batches, **options)
+    return make_loader(batches, stateful, **options)
 
 
 def to_tf_dataset(batches: Epochs, *, keep: Sequence[str] = ()) -> tf.data.Dataset:

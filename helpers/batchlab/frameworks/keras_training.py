@@ -16,8 +16,16 @@ if TYPE_CHECKING:
 def load_keras_backbone(checkpoint: str) -> keras.Model:
     """BERT without a head, from a Hub id or a folder."""
     import keras_hub
+    from safetensors import safe_open
 
     fetch_bert(checkpoint)
+    with safe_open(checkpoint_file(checkpoint, "model.safetensors"), "numpy") as file:
+        names = file.keys()
+    if not any("pooler" in name for name in names):
+        raise ValueError(
+            f"The checkpoint {checkpoint!r} has no pooler layer, which keras-hub needs. Load it "
+            "with AutoModelForPreTraining and save it again, which adds one."
+        )
     preset = checkpoint if Path(checkpoint).is_dir() else f"hf://{checkpoint}"
     return keras_hub.models.Backbone.from_preset(preset)
 
@@ -50,6 +58,7 @@ def load_keras_masked_lm(checkpoint: str) -> keras.Model:
             f"The checkpoint {checkpoint!r} has no masked-LM head. "
             "Use a pretrained BERT that has not been fine-tuned for another task."
         )
+    model.backbone.pooled_dense.trainable = False  # only a classifier uses it
     head, prefix = model.masked_lm_head, "cls.predictions.transform"
     head._intermediate_dense.kernel.assign(stored[f"{prefix}.dense.weight"].T)
     head._intermediate_dense.bias.assign(stored[f"{prefix}.dense.bias"])

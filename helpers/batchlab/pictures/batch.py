@@ -126,7 +126,7 @@ def _write_tokens(
         place = {"ha": "center", "va": "center", "color": "black", "parse_math": False}
         panel.text(column, row, text, fontsize=size, **place, **style)
 
-    def token(number: int) -> str:
+    def token(number: Any) -> str:
         return drawable(tokenizer.convert_ids_to_tokens(int(number)))
 
     for row, column in np.ndindex(rows, ids.shape[1]):
@@ -139,5 +139,5 @@ def _write_tokens(
 
 def _label_name(label: Any, names: Sequence[str] | None) -> str:
     if names is not None and isinstance(label, np.integer) and 0 <= label < len(names):
-        return drawable(names[label])
+        return drawable(names[int(label)])
     return f"{label:.3g}" if isinstance(label, np.floating) else drawable(label)

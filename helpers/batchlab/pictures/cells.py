@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import IGNORED, Batch, as_arrays, is_masked_lm, token_labels
+from batchlab.arrays import IGNORED, Batch, as_arrays, is_masked_lm, pad_is_ambiguous, token_labels
 
 REAL, SPECIAL, PADDING, MASKED, IGNORED_LABEL = range(5)  # the order of the palette
 
@@ -26,10 +26,6 @@ def is_padding(batch: Batch, tokenizer: Any) -> np.ndarray:
     if mask is not None and mask.shape == ids.shape and pad_is_ambiguous(tokenizer):
         return mask == 0
     return ids == tokenizer.pad_token_id
-
-
-def pad_is_ambiguous(tokenizer: Any) -> bool:
-    return tokenizer.pad_token_id in (None, tokenizer.eos_token_id, tokenizer.unk_token_id)
 
 
 def cell_kinds(batch: Batch, tokenizer: Any) -> np.ndarray:

@@ -99,7 +99,7 @@ def show_matrix(
 ) -> Figure:
     """Square matrices side by side on one scale, such as attention maps or confusion counts."""
     grids = [to_numpy(matrix) for matrix in matrices.values()]
-    figure, panels = new_picture(title, 4.8, panels=len(grids))
+    figure, panels = new_picture(title, 4.8, 6.2 if len(grids) == 1 else 9.0, len(grids))
     highest = max(grid.max() for grid in grids)
     names = [drawable(tick)[:28] for tick in ticks]
     for panel, name, grid in zip(panels, matrices, grids, strict=True):

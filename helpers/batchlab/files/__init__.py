@@ -1,0 +1,1 @@
+"""A learner's own files, in and out."""
