@@ -11,7 +11,8 @@ SECTIONS = {
     A <old> map of <year> shows <number> farms and a <building> .|
     For <number> years the town belonged to the lords of <other> , who taxed its <goods> .|
     After the <disaster> of <year> , many <people> left for <other> ."""),
-    "Geography": options("""The town lies <number> miles <side> of <other> , beside a <size> <water> .|
+    "Geography": options("""The town lies <number> miles <side> of <other> ,
+    beside a <size> <water> .|
     To the <side> the <land> rise above the <water> .|<birds> nest along the <water> in <season> .|
     The <season> is usually <weather> , and the <season> is often <weather> .|
     Most of the <land> are covered with <trees> and <trees> ."""),

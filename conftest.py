@@ -1,0 +1,52 @@
+"""Puts every test on the sample and every notebook under strict nbval, unless --real is given."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tools.execution import ROOT, STORED, lesson_paths
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real", action="store_true", help="run tests/real on the real corpora")
+    parser.addoption("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
+
+
+def pytest_configure(config):
+    option = config.option
+    if option.real:
+        source = os.environ.get("BATCHLAB_DATA", "").strip()
+        if source == "sample":
+            raise pytest.UsageError(
+                "--real needs real corpora: set BATCHLAB_DATA to hub or a folder."
+            )
+        on_hub = source in ("", "auto", "hub")
+        os.environ["BATCHLAB_DATA"] = "hub" if on_hub else str(Path(source).expanduser().resolve())
+    else:
+        os.environ.update(STORED)
+    if option.device:
+        os.environ["BATCHLAB_DEVICE"] = option.device
+    option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
+    option.nbval_current_env = not option.nbval_kernel_name
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.suffix == ".ipynb" and collection_path not in lesson_paths():
+        return True
+    return None
+
+
+def pytest_collectstart(collector):
+    if hasattr(collector, "skip_compare"):
+        # Libraries log with timestamps, and Trainer's progress table holds timings.
+        collector.skip_compare += ("stderr", "text/html")
+
+
+def pytest_collection_modifyitems(config, items):
+    real = [item for item in items if item.path.is_relative_to(ROOT / "tests" / "real")]
+    if config.option.real:
+        items[:] = real
+        return
+    for item in real:
+        item.add_marker(pytest.mark.skip(reason="needs the real corpora: course.py test --real"))

@@ -1,0 +1,86 @@
+"""Lesson 12's own script and launcher, taken from the notebook for trials of them."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from tools.execution import read_lesson
+
+
+def launcher() -> Callable[..., None]:
+    """Writes train.py into the current folder, and returns the lesson's `torchrun`."""
+    cells = {tag: c.source for c in read_lesson("12").cells for tag in c.metadata.get("tags", [])}
+    Path("train.py").write_text(cells["script"].partition("\n")[2], encoding="utf-8")
+    names: dict[str, Any] = {"os": os, "subprocess": subprocess, "sys": sys}
+    names |= {"tempfile": tempfile, "Path": Path}
+    exec(cells["launcher"], names)
+    return names["torchrun"]
+
+
+def training_processes() -> list[psutil.Process]:
+    """Found by their folder, so that one which has lost its parent counts too."""
+    found = psutil.process_iter(["cmdline", "cwd"])
+    return [
+        p for p in found if "train.py" in (p.info["cmdline"] or []) and p.info["cwd"] == os.getcwd()
+    ]
+
+
+def run_and_kill(
+    torchrun: Callable[..., None],
+    arguments: list[str],
+    checkpoint: Path,
+    saves: int,
+    delay: float | None,
+) -> set[str]:
+    """SIGKILL all of it `delay` seconds after `saves` checkpoints; with None, during the next.
+
+    Returns the addresses that the processes had sockets on.
+    """
+    draft = checkpoint.with_name(checkpoint.name + ".part")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(torchrun, *arguments)
+
+        def wait_for(condition: Callable[[], bool]) -> None:
+            while not condition():
+                if running.done():
+                    raise AssertionError("The run ended before the kill.") from running.exception()
+                time.sleep(0.001)
+
+        def version() -> int:
+            return checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+
+        versions = {version()}
+        while len(versions) <= saves:
+            wait_for(lambda: version() not in versions)
+            versions.add(version())
+        processes = training_processes()
+        addresses = {c.laddr.ip for process in processes for c in process.net_connections()}
+        while delay is None:
+            wait_for(draft.exists)
+            for process in processes:
+                process.suspend()
+            if draft.exists():  # frozen in the middle of a save, for certain
+                break
+            for process in processes:
+                process.resume()
+        time.sleep(delay or 0)
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        assert isinstance(running.exception(), RuntimeError)
+    return addresses
+
+
+def same_weights(first: Path, second: Path) -> bool:
+    one, other = (torch.load(path)["model"] for path in (first, second))
+    return all(torch.equal(one[name], other[name]) for name in one)
