@@ -1,0 +1,66 @@
+"""Files as other people saved them. They lie in `files`, beside the folder of corpora."""
+
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+
+import batchlab
+from tools.execution import evaluate, read_lesson
+
+FILES = {
+    "spam.csv": ({}, 5572, 2),
+    "imdb_labelled.txt": ({"header": False}, 1000, 2),
+    "Restaurant_Reviews.xlsx": ({}, 1000, 2),
+    "Youtube01-Psy.csv": ({"header": False, "encoding": "latin-1"}, 350, 2),
+    "mrpc_dev.tsv": ({"text": ["#1 String", "#2 String"], "label": "Quality"}, 408, 2),
+    "banking77_test.csv": ({}, 3080, 77),
+    "wnut17train.conll": ({}, 3394, 13),
+    "wikigold.conll.txt": ({}, 1696, 5),
+}
+IN_KERAS = ("Restaurant_Reviews.xlsx", "wikigold.conll.txt")
+
+
+@pytest.fixture
+def folder():
+    files = Path(os.environ["BATCHLAB_DATA"]).parent / "files"
+    if not (files / "spam.csv").is_file():
+        pytest.skip("there is no folder of real files beside the corpora")
+    return files
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
+    options, rows, classes = FILES[name]
+    notebook = read_lesson("14")
+    (cell,) = (cell for cell in notebook.cells if "choices" in cell.metadata.get("tags", []))
+    framework = "tensorflow" if name in IN_KERAS else "torch"
+    cell.source += f"\nFILE, OPTIONS, FRAMEWORK = {str(folder / name)!r}, {options}, {framework!r}"
+    cell.source += f"\nTAGGING, RESULTS = {'conll' in name}, 'results'"
+    found = evaluate(
+        notebook, "[len(data), len(names), [*report.codes], accuracy, majority]", tmp_path
+    )
+    with capsys.disabled():
+        print(f"\n{name}: accuracy {found[3]:.3f}, majority guess {found[4]:.3f}")
+    assert found[:3] == [rows, classes, []]
+    assert (tmp_path / "results" / "predictions.xlsx").is_file()
+    assert found[3] > found[4] or name in ("mrpc_dev.tsv", "wnut17train.conll")
+
+
+def test_what_makes_each_file_hard(folder):
+    with pytest.warns(UserWarning, match="50 rows"):
+        assert batchlab.read_table(folder / "spam.csv").features["label"].names == ["ham", "spam"]
+    with pytest.raises(ValueError, match="encoding"):
+        batchlab.read_table(folder / "Youtube01-Psy.csv", header=False)
+    with pytest.raises(ValueError, match="header=False"):
+        batchlab.read_table(folder / "imdb_labelled.txt")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        imdb = batchlab.read_table(folder / "imdb_labelled.txt", header=False)
+        reviews = batchlab.read_table(folder / "Restaurant_Reviews.xlsx")
+        banking = batchlab.read_table(folder / "banking77_test.csv")
+    assert any("\x85" in text for text in imdb["text"])
+    assert reviews.features["label"].names == ["0", "1"]
+    assert sum("\n" in text for text in banking["text"]) == 3
+    assert sum(map(len, batchlab.read_conll(folder / "wikigold.conll.txt")["tokens"])) == 39_007

@@ -1,0 +1,205 @@
+"""Every code, in each framework where its fault can occur, beside its mended twin."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from torch.utils.data import DataLoader, DistributedSampler
+
+import batchlab
+from batchlab import Batches, audit
+from batchlab.arrays import KERAS_NAMES
+from batchlab.auditing.remedies import REMEDIES
+from support import numbered, plain
+
+RANDOM = np.random.RandomState(0)
+IDS = [[101, *RANDOM.randint(1000, 9000, RANDOM.randint(6, 12)).tolist(), 102] for _ in range(240)]
+ROWS = Dataset.from_dict({"input_ids": IDS, "label": [row // 60 for row in range(240)]})
+
+
+def source(rows=ROWS, **options):
+    return Batches(rows, **{"pad_id": 0, "batch_size": 8, **options})
+
+
+def changed(change, **options):
+    batches = source(**options)
+    return lambda: (change(batch) for batch in batches)
+
+
+def tagged(filler):
+    return changed(
+        lambda b: b | {"labels": np.where(b["attention_mask"], b["input_ids"] % 3, filler)}
+    )
+
+
+def masked(choose):
+    def change(batch):
+        ids = batch["input_ids"]
+        chosen = choose(ids) & (ids != 0)
+        return batch | {
+            "input_ids": np.where(chosen, 103, ids),
+            "labels": np.where(chosen, ids, -100),
+        }
+
+    return changed(change)
+
+
+def fresh(ids):
+    return (RANDOM.rand(*ids.shape) < 0.3) & (ids > 999)
+
+
+def reordered(batches):
+    return lambda: (batches[n] for n in RANDOM.permutation(len(batches)))
+
+
+def packed(mask):
+    options = {"layout": "packed", "row_length": 32, "batch_size": 3}
+    return changed(lambda b: b | {"attention_mask": mask(b)}, **options)
+
+
+def buffered():
+    order = np.argsort(np.arange(240) + 20 * RANDOM.rand(240))
+    return source(ROWS.select(order), order="sequential")
+
+
+HEALTHY = changed(dict)
+TWINS = {
+    "empty": (list, HEALTHY),
+    "unbatched": (lambda: ({"input_ids": np.array(ids)} for ids in IDS), HEALTHY),
+    "padding-waste": (changed(dict, pad_to_multiple_of=32), HEALTHY),
+    "missing-mask": (changed(lambda b: {k: b[k] for k in ("input_ids", "labels")}), HEALTHY),
+    "wrong-mask": (changed(lambda b: b | {"attention_mask": b["attention_mask"] * 0 + 1}), HEALTHY),
+    "labels-on-padding": (tagged(0), tagged(-100)),
+    "label-range": (changed(lambda b: b | {"labels": b["labels"] + 1}), HEALTHY),
+    "frozen-order": (list(source()).copy, HEALTHY),
+    "frozen-batches": (reordered(list(source())), HEALTHY),
+    "sorted-labels": (buffered, HEALTHY),
+    "repeated-examples": (lambda: itertools.chain(HEALTHY(), HEALTHY()), HEALTHY),
+    "frozen-masks": (masked(lambda ids: (ids % 3 == 0) & (ids > 999)), masked(fresh)),
+    "special-targets": (masked(lambda ids: fresh(ids) | (ids == 101)), masked(fresh)),
+    "packing-leak": (
+        packed(lambda b: (b["input_ids"] != 0) * 1),
+        packed(lambda b: b["attention_mask"]),
+    ),
+}
+
+
+def in_torch(make):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(make())
+
+    return DataLoader(Stream(), batch_size=None)
+
+
+def in_tensorflow(tf, make):
+    def convert(batch):
+        features = {KERAS_NAMES.get(k, k): v for k, v in batch.items() if k != "labels"}
+        return (features, batch["labels"]) if "labels" in batch else features
+
+    first = convert(next(iter(make()), next(HEALTHY())))
+    spec = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), first)
+    return tf.data.Dataset.from_generator(lambda: map(convert, make()), output_signature=spec)
+
+
+@pytest.fixture(params=["torch", "tensorflow"])
+def wrap(request, tf):
+    return in_torch if request.param == "torch" else lambda make: in_tensorflow(tf, make)
+
+
+@pytest.mark.parametrize("code", TWINS)
+def test_a_fault_gives_its_code_alone_and_its_twin_none(code, wrap, tokenizer):
+    sick, mended = (audit(wrap(make), tokenizer, num_labels=4) for make in TWINS[code])
+    assert (sick.codes, mended.codes) == ({code}, set())
+    assert sick.findings[0].remedy == REMEDIES[code][1 if wrap is in_torch else 2]
+
+
+def test_one_shot_and_split_leak(wrap, tokenizer):
+    assert {*TWINS, "one-shot", "split-leak"} == set(REMEDIES)
+    assert audit(iter(wrap(HEALTHY)), tokenizer).codes == {"one-shot"}
+    train = wrap(changed(dict, rows=ROWS.select(range(0, 240, 2))))
+    for shared, codes in [(30, {"split-leak"}), (2, set())]:
+        rows = ROWS.select([*range(1, 240, 2), *range(0, 2 * shared, 2)])
+        report = audit(train, tokenizer, validation=wrap(changed(dict, rows=rows)))
+        assert report.codes == codes and f"{shared} of {120 + shared} distinct" in str(report)
+
+
+def test_an_endless_pipeline_ends_and_is_judged_by_the_epochs_inside_it(wrap, tokenizer):
+    def for_ever(make):
+        return lambda: (batch for _ in itertools.count() for batch in make())
+
+    for code in ("frozen-order", "frozen-batches", "frozen-masks"):
+        sick, mended = (audit(wrap(for_ever(x)), tokenizer, max_examples=800) for x in TWINS[code])
+        assert (sick.codes, mended.codes) == ({code}, set())
+    assert "800 examples in 100 batches (up to the limit)" in mended.read
+    assert not audit(for_ever(HEALTHY)(), tokenizer, max_examples=800).codes
+    seeded_each_time = for_ever(source)
+    report = audit(seeded_each_time, tokenizer, max_examples=100)
+    assert not report.codes and "no second epoch" in str(report)
+
+
+def test_order_is_not_judged_in_evaluation(tokenizer):
+    assert audit(source(order="sequential"), tokenizer).codes == {"frozen-order", "sorted-labels"}
+    report = audit(source(order="sequential"), tokenizer, training=False)
+    assert not report.codes and "training=False" in str(report)
+
+
+@pytest.mark.parametrize("adapt", [lambda batches: batches, batchlab.to_dataloader])
+def test_batches_are_left_as_they_were(adapt, tokenizer):
+    audited, untouched = source(), source()
+    for batches in (audited, untouched):
+        batches.load_state_dict(batches.state_dict() | {"epoch": 1, "step": 3})
+    assert "240 examples in 30 batches" in audit(adapt(audited), tokenizer).read
+    assert audited.state_dict() == untouched.state_dict() and plain(audited) == plain(untouched)
+
+
+def test_set_epoch_is_called_on_a_sampler(tokenizer):
+    from transformers import DataCollatorWithPadding
+
+    sampler = DistributedSampler(ROWS, 2, 0)
+    loader = DataLoader(ROWS, 8, sampler=sampler, collate_fn=DataCollatorWithPadding(tokenizer))
+    assert not audit(loader, tokenizer).codes and sampler.epoch == 0
+
+
+def test_buckets_are_not_blamed_when_length_gives_the_label_away(tokenizer):
+    lengths = RANDOM.randint(2, 20, 400).tolist()
+    rows = numbered(lengths, label=[int(n > 12) for n in lengths])
+    assert not audit(source(rows, order="bucketed"), tokenizer).codes
+
+
+def test_a_pad_token_borrowed_from_the_end_of_text():
+    from transformers import AutoTokenizer
+
+    gpt2 = AutoTokenizer.from_pretrained("openai-community/gpt2", pad_token="<|endoftext|>")
+    texts = [text + gpt2.eos_token for text in ("One.", "And then there were two.")]
+    for side in ("left", "right"):
+        batch = dict(gpt2(texts, padding=True, padding_side=side, return_tensors="np"))
+        assert not audit([batch], gpt2, training=False).codes
+        assert audit([{"input_ids": batch["input_ids"]}], gpt2).codes == {"missing-mask"}
+
+
+def test_a_mask_of_ones_and_zeros_leaks_and_a_boolean_one_is_noted(tokenizer):
+    assert audit(packed(lambda b: (b["attention_mask"] == 0) * 1.0), tokenizer).codes >= {
+        "packing-leak"
+    }
+    report = audit(packed(lambda b: b["attention_mask"] == 0), tokenizer)
+    assert not report.codes and "eager attention" in str(report)
+
+
+def test_the_report_in_a_terminal_and_a_notebook(tokenizer):
+    report = audit(TWINS["padding-waste"][0], tokenizer)
+    report.figures.append("<b>$x</b>")
+    assert str(report).startswith("1 fault found\n  Read 240 examples") and "lesson 02" in str(
+        report
+    )
+    assert max(map(len, str(report).splitlines())) <= 96
+    assert "<b>padding-waste</b>" in report._repr_html_() and "&lt;b&gt;$x" in report._repr_html_()
+
+
+def test_bad_input(tokenizer):
+    with pytest.raises(ValueError, match=r"for one batch, \[batch\]"):
+        audit(next(HEALTHY()), tokenizer)
+    with pytest.raises(ValueError, match="input_ids or token_ids"):
+        audit(["some text"], tokenizer)

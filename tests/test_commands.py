@@ -1,0 +1,83 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import nbformat
+import pytest
+
+from batchlab.cli import main
+from tools.execution import lesson_paths
+
+
+def test_copy_clears_outputs_and_never_overwrites(tmp_path, capsys):
+    assert main(["copy", str(tmp_path)]) == 0
+    copies = sorted(tmp_path.iterdir())
+    assert [path.name for path in copies] == [path.name for path in lesson_paths()]
+    notebook = nbformat.read(copies[2], as_version=4)
+    nbformat.validate(notebook)
+    assert notebook.metadata.batchlab == {"format": 1}
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    copies[0].write_text("my own work")
+    copies[1].unlink()
+    assert main(["copy", str(tmp_path), "--solutions"]) == 0
+    assert copies[0].read_text() == "my own work" and copies[1].exists()
+    assert f"wrote 1 lessons, and kept {len(copies) - 1}" in capsys.readouterr().out
+
+
+def test_copy_writes_the_address_and_a_badge(tmp_path):
+    (tmp_path / ".git").mkdir()
+    main(["copy", str(tmp_path / "a/b c"), "--repository", "https://github.com/OWNER/NAME.git"])
+    title, setup = nbformat.read(tmp_path / "a/b c/00_start_here.ipynb", as_version=4).cells[:2]
+    assert "github/OWNER/NAME/blob/main/a/b%20c/00_start_here.ipynb)" in title.source
+    assert 'REPOSITORY = "git+https://github.com/OWNER/NAME.git"' in setup.source
+
+
+@pytest.mark.parametrize("address", ["batchlab", 'https://a/"b', "https://me:token@example.org/a"])
+def test_a_bad_address_is_one_message_and_no_files(tmp_path, capsys, address):
+    assert main(["copy", str(tmp_path / "out"), "--repository", address]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1 and not (tmp_path / "out").exists()
+
+
+def test_a_file_in_place_of_the_folder(tmp_path, capsys):
+    (tmp_path / "taken").touch()
+    assert main(["copy", str(tmp_path / "taken")]) == 2
+    assert "Choose a folder" in capsys.readouterr().err
+
+
+def wait_until_listening(address):
+    for _ in range(600):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0:
+                return
+        time.sleep(0.1)
+
+
+def test_lab_serves_lesson_00_on_loopback_behind_a_token(tmp_path):
+    private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")}
+    command = [sys.executable, "-m", "batchlab", "lab", "--no-browser"]
+    options = {
+        "cwd": tmp_path,
+        "env": os.environ | private,
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
+    with subprocess.Popen(command, **options) as server:
+        try:
+            pattern = r"(http://127\.0\.0\.1:\d+)/lab/tree/00_start_here\.ipynb\?token=(\w+)"
+            address, token = next(
+                filter(None, (re.search(pattern, x) for x in server.stderr))
+            ).groups()
+            wait_until_listening(address)
+            lesson = f"{address}/api/contents/00_start_here.ipynb"
+            with urllib.request.urlopen(f"{lesson}?token={token}", timeout=120) as answer:
+                assert json.load(answer)["type"] == "notebook"
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                urllib.request.urlopen(lesson, timeout=120)
+        finally:
+            server.terminate()

@@ -1,0 +1,116 @@
+"""The lessons' shape, their recipes, and the checks that guard them. nbval runs the lessons."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+
+import batchlab
+from batchlab.bundled import SAMPLE
+from batchlab.corpora import CORPORA
+from batchlab.exercises import NAMES
+from batchlab.lessons import copy_lessons
+from support import python
+from tools.build_lessons import disagreements
+from tools.execution import NOTEBOOKS, execute, lesson_paths, read_lesson
+
+NUMBERS = [path.name[:2] for path in lesson_paths()]
+
+
+def tagged(notebook, tag):
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
+
+
+def prose_of(number):
+    return "\n".join(c.source for c in read_lesson(number).cells if c.cell_type == "markdown")
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+def test_a_lesson_has_every_part(number):
+    notebook, prose = read_lesson(number), prose_of(number)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    outputs = [output for cell in code for output in cell.outputs]
+    (setup,) = tagged(notebook, "setup")
+    assert setup is code[0]
+    assert (
+        setup.source.split("frameworks")[0]
+        == read_lesson("00").cells[1].source.split("frameworks")[0]
+    )
+    assert re.search(r"About \d+ minutes", prose) and "**Predict:**" in prose
+    assert prose.count("<details>") == 3
+    assert len(tagged(notebook, "exercise")) in ((1,) if number == "00" else (2, 3))
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not any(output.get("name") == "stderr" for output in outputs)
+    assert not re.search(r"/(root|home|tmp|work|Users)/", str([o.get("text") for o in outputs]))
+    assert len(tagged(notebook, "nbval-ignore-output")) <= 2 and not tagged(notebook, "nbval-skip")
+    for target in re.findall(r"\]\((\w+\.ipynb)\)", prose):
+        assert (NOTEBOOKS / target).is_file()
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+def test_the_recipe_runs_without_batchlab(number, tmp_path):
+    section = prose_of(number).partition("## Take it home")[2]
+    (recipe,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    assert "batchlab" not in recipe
+    local = recipe
+    for hub_id in {corpus.hub_id for corpus in CORPORA.values()}:
+        local = local.replace(f'"{hub_id}"', repr(str(SAMPLE / hub_id)))
+    assert local != recipe, "a recipe loads a real Hub id"
+    (tmp_path / "recipe.py").write_text(local, encoding="utf-8")
+    lint = python(
+        "-m", "ruff", "check", "--isolated", "--select", "F,E4,B", "recipe.py", cwd=tmp_path
+    )
+    assert lint.returncode == 0, lint.stdout
+    result = python("recipe.py", cwd=tmp_path)
+    assert result.returncode == 0 and result.stdout.strip(), result.stderr
+
+
+def test_every_exercise_is_in_a_lesson_and_passes_with_its_solution(tmp_path, capsys):
+    written, _ = copy_lessons(tmp_path, solutions=True)
+    for path in written:
+        for cell in tagged(nbformat.read(path, as_version=4), "exercise"):
+            exec(cell.source, {"batchlab": batchlab})
+    verdicts = [line.partition(": ") for line in capsys.readouterr().out.splitlines()]
+    assert sorted(name for name, _, _ in verdicts) == sorted(NAMES)
+    assert all(verdict.startswith("right on all") for _, _, verdict in verdicts), verdicts
+
+
+@pytest.mark.parametrize(
+    ("stored", "changed", "status"),
+    [("≈ 0.5", "≈ 0.7", 0), ("(16, 128)", "(16, 127)", 1), ("42.7%", "42.8%", 1)],
+)
+def test_nbval_fails_on_a_changed_output_unless_it_is_marked_as_varying(
+    tmp_path, stored, changed, status
+):
+    cell = nbformat.v4.new_code_cell("print((16, 128), '42.7% real, accuracy ≈ 0.5')")
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    execute(notebook, tmp_path)
+    cell.outputs[0].text = cell.outputs[0].text.replace(stored, changed)
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    shutil.copy(NOTEBOOKS.parent / "conftest.py", tmp_path)
+    result = python(
+        "-m", "pytest", "--nbval", "changed.ipynb", cwd=tmp_path, PYTHONPATH=NOTEBOOKS.parent
+    )
+    assert result.returncode == status, result.stdout
+
+
+def test_an_edited_source_is_noticed(tmp_path):
+    shutil.copytree(NOTEBOOKS, tmp_path, dirs_exist_ok=True)
+    assert disagreements(tmp_path) == []
+    with open(tmp_path / "source" / "00_start_here.py", "a") as source:
+        source.write("# One more sentence.\n")
+    assert disagreements(tmp_path) == ["00_start_here differs from its source"]
+
+
+def test_everything_in_the_page_of_errors_is_provoked_by_its_lesson():
+    page = (NOTEBOOKS.parent / "docs" / "errors.md").read_text(encoding="utf-8")
+    messages = re.findall(r"^\| `(.+?)` \|.*\| (\d\d) \|$", page, re.MULTILINE)
+    symptoms = re.findall(r"\| (\d\d), (.+) \|$", page, re.MULTILINE)
+    assert len(messages) + len(symptoms) == page.count("\n| ") - 2 >= 25
+    for message, number in messages:
+        outputs = [out for cell in read_lesson(number).cells for out in cell.get("outputs", [])]
+        assert message in " ".join(" ".join(out.get("text", "") for out in outputs).split())
+    for number, heading in symptoms:
+        lesson = "\n".join(cell.source for cell in read_lesson(number).cells)
+        assert "assert " in lesson.split(f"## {heading}\n")[1].partition("\n## ")[0], heading

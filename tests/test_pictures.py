@@ -1,0 +1,119 @@
+"""nbval does not compare pictures, so these tests read what was drawn."""
+
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.colors import to_hex
+from matplotlib.text import Text
+
+import batchlab
+from batchlab.pictures.canvas import PALETTE
+from support import numbered
+
+LETTERS = {colour.lower(): name[0] for name, colour in PALETTE.items()}
+IDS = np.array([[101, 1037, 2143, 102], [101, 2143, 102, 0]])
+BATCH = {"input_ids": IDS, "attention_mask": (IDS != 0) * 1, "labels": np.array([1, 0])}
+
+
+def colours(figure, panel=0):
+    """Each cell as the first letter of its colour's name in the palette."""
+    image = figure.axes[panel].images[0]
+    pixels = image.to_rgba(image.get_array())
+    return ["".join(LETTERS[to_hex(p)] if p[3] else " " for p in row) for row in pixels]
+
+
+def words(figure):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        figure.savefig(io.BytesIO())
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def test_a_batch_looks_the_same_from_every_framework(tokenizer, tf):
+    keras_names = {"token_ids": tf.constant(IDS), "padding_mask": tf.constant(IDS != 0)}
+    for batch in (BATCH, {k: torch.tensor(v) for k, v in BATCH.items()}, (keras_names, [1, 0])):
+        figure = batchlab.show_batch(batch, tokenizer, label_names=["bad", "good"])
+        assert colours(figure) == ["srrs", "srsp"]
+        assert figure.get_suptitle() == "2 rows of 4 tokens: 12% is padding"
+        assert {"film", "[PAD]", "good", "position (tokens)", "padding"} <= set(words(figure))
+
+
+def test_targets_and_ignored_labels(tokenizer):
+    labels = np.array([[-100, 2204, -100, -100], [-100, 2143, -100, -100]])
+    masked = {"input_ids": np.where(IDS == 1037, 103, IDS), "labels": labels}
+    figure = batchlab.show_batch(masked, tokenizer)
+    assert colours(figure) == ["smrs", "smsp"] and "good" in words(figure)
+    assert colours(batchlab.show_batch(BATCH | {"labels": labels}, tokenizer)) == ["sris", "srsp"]
+
+
+def test_a_wrong_mask_is_marked_where_it_is_wrong(tokenizer):
+    figure = batchlab.show_batch(BATCH | {"attention_mask": np.ones_like(IDS)}, tokenizer)
+    assert figure.axes[0].collections[-1].get_offsets().round().tolist() == [[3, 1]]
+    assert "attention mask is wrong here" in words(figure)
+    assert "attention mask is wrong here" not in words(batchlab.show_batch(BATCH, tokenizer))
+
+
+def test_packed_examples_are_fenced(tokenizer):
+    options = {"layout": "packed", "row_length": 6, "order": "sequential"}
+    (batch,) = batchlab.Batches(numbered([2, 3]), pad_id=0, batch_size=1, **options)
+    figure = batchlab.show_batch(batch, tokenizer)
+    assert colours(figure) == ["rrrrrp"]
+    assert [line[0, 0] for line in figure.axes[0].collections[-1].get_segments()] == [-0.5, 1.5]
+
+
+def test_padding_is_drawn_to_one_scale(tokenizer):
+    loaders = {"wide": [BATCH], "narrow": [{"input_ids": IDS[1:, :3]}]}
+    figure = batchlab.show_padding(loaders, tokenizer, title="t", count=1)
+    assert colours(figure, 0) == ["srrs", "srsp"] and colours(figure, 1) == ["srs ", "    "]
+    assert "narrow: 0% padding" in words(figure)
+
+
+def test_charts_hold_their_numbers():
+    lengths = batchlab.show_lengths([2, 2, 3, 9], title="t", limits=[3])
+    assert [bar.get_height() for bar in lengths.axes[0].patches] == [0, 0, 2, 1, 0, 0, 0, 0, 0, 1]
+    assert "3 cuts 25.0% " in words(lengths)
+    order = batchlab.show_order({"a": [[4, 1], [3]]}, title="t").axes[0]
+    assert [(t.get_position()[0], t.get_text()) for t in order.texts] == [
+        (0, "4"),
+        (1, "1"),
+        (3, "3"),
+    ]
+    curve = batchlab.show_curves({"a": [1, 3, 7]}, title="t", smooth=2).axes[0].lines[0]
+    assert curve.get_xydata().tolist() == [[2, 2], [3, 5]]
+    bars = batchlab.show_bars({"a": 0.25, "b": 2}, title="t", x="x").axes[0].patches
+    assert [bar.get_width() for bar in bars] == [0.25, 2]
+    naming = {"title": "t", "ticks": ["a", "b"], "x": "x", "y": "y", "unit": "rows"}
+    matrix = batchlab.show_matrix({"m": [[5, 1], [0, 2]]}, **naming).axes[0]
+    assert [text.get_text() for text in matrix.texts] == ["5", "1", "0", "2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "drawn"),
+    [("$5 \\frac{ or $6", "$5 \\frac{ or $6"), ("<b>да</b>", "<b>да</b>"), ("好", "<U+597D>")],
+)
+def test_a_users_text_stays_text(tokenizer, text, drawn):
+    figures = [
+        batchlab.show_batch(BATCH, tokenizer, title=text, label_names=[text, text]),
+        batchlab.show_bars({text: 1}, title=text, x=text),
+        batchlab.show_curves({text: [1], "b": [2]}, title=text),
+        batchlab.show_order({text: [[1]]}, title=text),
+        batchlab.show_matrix({text: [[1]]}, title=text, ticks=[text], x=text, y=text, unit="n"),
+    ]
+    assert all(words(figure).count(drawn) >= 2 for figure in figures)
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"text": ["a"]}, "input_ids or token_ids"),
+        ({"input_ids": [[1], [1, 2]]}, "Pad it first"),
+        ({"input_ids": [1, 2]}, "Batch the examples first"),
+        ([BATCH, BATCH], "Give one padded batch"),
+    ],
+)
+def test_bad_input(tokenizer, batch, message):
+    with pytest.raises(ValueError, match=message):
+        batchlab.show_batch(batch, tokenizer)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import batchlab
+from batchlab.bundled import SAMPLE
+from support import python
+
+TEXTS = {
+    "pairs": ["sentence1", "sentence2"],
+    "acceptability": ["sentence"],
+    "sentiment": ["sentence"],
+    "intents": ["text"],
+    "entities": ["tokens"],
+    "prose": ["text"],
+}
+
+
+def test_the_script_writes_the_committed_sample(tmp_path):
+    assert python(SAMPLE / "make_sample.py", tmp_path).returncode == 0
+    files = [path for path in tmp_path.rglob("*.*") if path.is_file()]
+    assert len(files) == 15 and sum(path.stat().st_size for path in files) < 3_000_000
+    for path in files:
+        assert path.read_bytes() == (SAMPLE / path.relative_to(tmp_path)).read_bytes(), path
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_no_text_is_in_both_splits(name):
+    train, validation = (
+        {str(row) for row in split.select_columns(TEXTS[name])}
+        for split in batchlab.load_corpus(name).values()
+    )
+    shared = {text for text in train & validation if "= =" not in text and text != "{'text': ''}"}
+    assert validation and not shared
+
+
+@pytest.mark.parametrize(
+    ("name", "real_mean_and_percentiles", "majority"),
+    [
+        ("pairs", [54.7, 33, 54, 77], 0.684),
+        ("acceptability", [11.5, 7, 11, 20], 0.691),
+        ("sentiment", [13.9, 4, 11, 35], 0.509),
+        ("intents", [16.4, 9, 14, 37], 0.013),
+    ],
+)
+def test_lengths_and_majority_follow_the_real_corpus(name, real_mean_and_percentiles, majority):
+    from transformers import AutoTokenizer
+
+    corpus = batchlab.load_corpus(name)
+    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-cased")
+    rows = tokenizer(*(list(corpus["train"][column]) for column in TEXTS[name]))["input_ids"]
+    lengths = [len(row) for row in rows]
+    spread = [np.mean(lengths), *np.percentile(lengths, [5, 50, 95])]
+    assert spread == pytest.approx(real_mean_and_percentiles, rel=0.1)
+    labels = corpus["validation"]["label"]
+    assert np.bincount(labels).max() / len(labels) == pytest.approx(majority, abs=0.002)
+
+
+def test_intents_are_sorted_and_entities_are_rare_and_new():
+    labels = list(batchlab.load_corpus("intents")["train"]["label"])
+    assert labels == sorted(labels) and len(set(labels)) == 77
+    train, validation = (
+        [pair for row in split for pair in zip(row["tokens"], row["ner_tags"], strict=True)]
+        for split in batchlab.load_corpus("entities").values()
+    )
+    assert np.mean([tag == 0 for _, tag in train]) == pytest.approx(0.92, abs=0.01)
+    known = {word for word, tag in train if tag % 2}
+    assert not known & {word for word, tag in validation if tag % 2}
