@@ -75,7 +75,7 @@ def install(gpu: bool = False) -> None:
 def run_module(*arguments: str) -> int:
     environment = dict(os.environ)
     environment["PATH"] = str(PYTHON.parent) + os.pathsep + environment.get("PATH", "")
-    for name in ("BATCHLAB_DATA", "BATCHLAB_MODEL"):
+    for name in ("BATCHLAB_DATA", "BATCHLAB_MODEL", "BATCHLAB_OFFLINE"):
         # Lessons run in another folder, where a relative path would mean something else.
         value = environment.get(name, "")
         if value not in ("", "hub", "sample") and Path(value).is_dir():

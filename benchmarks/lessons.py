@@ -32,9 +32,9 @@ def measure(number: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
-if __name__ == "__main__":
+def run(*numbers: str) -> None:
     elapsed = 0.0
-    for path in lesson_paths(*sys.argv[1:]):
+    for path in lesson_paths(*numbers):
         seconds, gigabytes = measure(path.name[:2])
         elapsed += seconds
         verdict = "met" if seconds <= SECONDS and gigabytes <= GIGABYTES else "MISSED"
@@ -44,3 +44,7 @@ if __name__ == "__main__":
         )
     verdict = "met" if elapsed <= TOTAL_SECONDS else "MISSED"
     print(f"| All | {elapsed:.0f} s ({elapsed / TOTAL_SECONDS:.0%}) | | {verdict} |")
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])

@@ -1,41 +1,15 @@
-import hashlib
-import json
 import shutil
 import threading
-from urllib.parse import unquote_plus, urlsplit
 
 import pytest
 
 import batchlab
 from batchlab.bundled import SAMPLE
+from fake_hub import like_the_hub
 from support import python
 
 HUB_ID = "legacy-datasets/banking77"
 LOAD = "import batchlab; print(batchlab.load_corpus('intents')['train'].features['label'].names[0])"
-
-
-def like_the_hub(request):
-    """Serves the sample's folder as the Hub serves a dataset repository."""
-    root, commit = SAMPLE / HUB_ID, "a" * 40
-    files = {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*.*")}
-    entries = [{"type": "file", "path": n, "size": len(b), "oid": commit} for n, b in files.items()]
-    entries.append({"type": "directory", "path": "default", "oid": commit})
-    path = unquote_plus(urlsplit(request).path)
-    name = path.partition("/resolve/")[2].partition("/")[2]
-    if name in files:
-        etag = hashlib.sha1(files[name]).hexdigest()
-        return 200, {"X-Repo-Commit": commit, "ETag": f'"{etag}"'}, files[name]
-    if "/resolve/" in path:
-        return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
-    if "/tree/" in path:
-        folder = path.partition("/tree/")[2].partition("/")[2]
-        deep = "recursive=true" in request.lower()
-        answer = [e for e in entries if deep or e["path"].rpartition("/")[0] == folder]
-    elif "/paths-info/" in path:
-        answer = [e for e in entries if e["path"] in unquote_plus(request)]
-    else:
-        answer = {"id": HUB_ID, "sha": commit, "siblings": [{"rfilename": n} for n in files]}
-    return 200, {"Content-Type": "application/json"}, json.dumps(answer).encode()
 
 
 def load_from(hub, home, data=""):

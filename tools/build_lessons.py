@@ -1,6 +1,7 @@
 """Execute lessons from their sources: `python -m tools.build_lessons [--check] [NUMBER ...]`."""
 
 import argparse
+import base64
 import sys
 import tempfile
 from pathlib import Path
@@ -28,6 +29,10 @@ def build(source: Path, notebooks: Path) -> None:
         execute(notebook, Path(folder), STORED)
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     nbformat.write(nbformat.from_dict(notebook), notebooks / f"{source.stem}.ipynb")
+    if source.name.startswith("00"):  # its first picture is the README's
+        shown = (out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+        png = next(data["image/png"] for data in shown if "image/png" in data)
+        (notebooks.parent / "docs" / "batch.png").write_bytes(base64.b64decode(png))
 
 
 def disagreements(notebooks: Path) -> list[str]:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchlab import settings
+from batchlab.doctor import doctor
 from batchlab.lessons import copy_lessons
+from batchlab.offline import prefetch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +20,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "lab":
             return _lab(options.folder, others)
-        _copy(options.folder, options.repository, options.solutions)
+        if options.command == "doctor":
+            return doctor()
+        if options.command == "prefetch":
+            prefetch(options.folder)
+        else:
+            _copy(options.folder, options.repository, options.solutions)
     except ValueError as error:
         print(error, file=sys.stderr)
         return 2
@@ -37,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     copy.add_argument("--solutions", action="store_true", help="fill in the exercises")
     lab = commands.add_parser("lab", help="open your copy; --name=value options go to JupyterLab")
     lab.add_argument("folder", type=Path, nargs="?", default=Path("my-lessons"))
+    commands.add_parser("doctor", help="check versions, devices, disk, the model and the data")
+    gather = commands.add_parser("prefetch", help="gather all downloads, for a room without wifi")
+    gather.add_argument("folder", type=Path)
     return parser
 
 
@@ -54,6 +64,7 @@ def _lab(folder: Path, jupyter_options: list[str]) -> int:
     # Kernels start in the lessons' folder, where a relative path would mean something else.
     os.environ["BATCHLAB_DATA"] = settings.data_setting()
     os.environ["BATCHLAB_MODEL"] = settings.model_setting()
+    os.environ["BATCHLAB_OFFLINE"] = str(settings.offline_setting() or "")
     first = _copy(folder)[0]
 
     from jupyterlab.labapp import LabApp

@@ -34,7 +34,7 @@ ARTICLE_TITLE = re.compile(r" = [^=].* = \n?")
 
 def dataset_path(hub_id: str) -> str:
     """What to hand to `load_dataset` under the settings: the id itself, or a folder."""
-    path = _locate(hub_id)
+    path = locate(hub_id)
     print(f"{hub_id}: {_origin(hub_id, path)}")
     return path
 
@@ -42,7 +42,7 @@ def dataset_path(hub_id: str) -> str:
 def load_corpus(name: str) -> DatasetDict:
     """One of the course's corpora, with `train` and `validation` and the Hub's column names."""
     corpus = CORPORA[one_of("The corpus", name, CORPORA)]
-    path = _locate(corpus.hub_id)
+    path = locate(corpus.hub_id)
     try:
         splits = _read(name, path)
     except Exception as error:  # datasets passes on its HTTP library's errors and Arrow's
@@ -58,12 +58,12 @@ def load_corpus(name: str) -> DatasetDict:
     return splits
 
 
-def _locate(hub_id: str) -> str:
+def locate(hub_id: str) -> str:
     from huggingface_hub import HfApi
 
     source = data_setting()
     if source not in ("auto", "hub"):
-        return _in_folder(SAMPLE if source == "sample" else Path(source), hub_id)
+        return in_folder(SAMPLE if source == "sample" else Path(source), hub_id)
     try:
         hub.ask(lambda: HfApi().dataset_info(hub_id, timeout=hub.PATIENCE_SECONDS + 1))
     except Exception as error:
@@ -71,7 +71,7 @@ def _locate(hub_id: str) -> str:
     return hub_id
 
 
-def _in_folder(root: Path, hub_id: str) -> str:
+def in_folder(root: Path, hub_id: str) -> str:
     if not (root / hub_id).is_dir():
         place = "The sample" if root == SAMPLE else f"The folder {root}"
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
-VARIABLES = ("BATCHLAB_DATA", "BATCHLAB_MODEL", "BATCHLAB_DEVICE", "BATCHLAB_SIZE")
+VARIABLES = tuple(f"BATCHLAB_{name}" for name in ("DATA", "MODEL", "DEVICE", "SIZE", "OFFLINE"))
+OFFLINE_MANIFEST, OFFLINE_FORMAT = "prefetched.json", 1
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,32 @@ def check_variable_names() -> None:
             )
 
 
+def offline_setting() -> Path | None:
+    value = _variable("BATCHLAB_OFFLINE", "")
+    if not value:
+        return None
+    folder = Path(value).expanduser().resolve()
+    if _manifest(folder).get("format") != OFFLINE_FORMAT:
+        raise ValueError(
+            f"BATCHLAB_OFFLINE is {value!r}, which is not a finished folder that this batchlab "
+            "can read. Check the path, or unset it and run batchlab prefetch on that folder."
+        )
+    return folder
+
+
+def _manifest(folder: Path) -> dict[str, object]:
+    try:
+        return dict(json.loads((folder / OFFLINE_MANIFEST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 def data_setting() -> str:
     value = _variable("BATCHLAB_DATA", "auto")
+    if value in ("auto", "hub") and (offline := offline_setting()):
+        if _manifest(offline)["corpora"] or value == "hub":
+            return str(offline / "corpora")
+        return "sample"
     if value in ("auto", "hub", "sample"):
         return value
     folder = Path(value).expanduser().resolve()

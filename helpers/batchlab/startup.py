@@ -12,6 +12,7 @@ import numpy as np
 from batchlab import settings
 from batchlab.arguments import one_of, whole_number
 from batchlab.checkpoints import fetch_bert, learning_rate_for
+from batchlab.offline import use_offline_folder
 
 
 def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.Settings:
@@ -24,6 +25,7 @@ def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.
     data, size = settings.data_setting(), settings.size_setting()
     wanted, checkpoint = settings.device_setting(), settings.model_setting()
 
+    use_offline_folder()
     logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     rate = learning_rate_for(fetch_bert(checkpoint)["hidden_size"])
     _quiet_libraries()

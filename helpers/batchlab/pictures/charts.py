@@ -29,7 +29,12 @@ def show_lengths(lengths: Iterable[int], *, title: str, limits: Sequence[int] = 
     return figure
 
 
-def show_order(orders: Mapping[str, Iterable[Any]], *, title: str) -> Figure:
+def show_order(
+    orders: Mapping[str, Iterable[Any]],
+    *,
+    title: str,
+    x: str = "order of arrival, left to right; a gap ends a batch",
+) -> Figure:
     """One strip for each sequence of batches of integers, shaded from low to high."""
     strips = [
         np.concatenate([[*np.atleast_1d(to_numpy(batch)), np.nan] for batch in batches])[:-1]
@@ -46,7 +51,8 @@ def show_order(orders: Mapping[str, Iterable[Any]], *, title: str) -> Figure:
         figure.colorbar(image, label="value", aspect=8, pad=0.02)
     names = [drawable(name) for name in orders]
     panel.set_yticks(range(0, len(sheet), 2), names, parse_math=False)
-    panel.set(xticks=[], xlabel="order of arrival, left to right; a gap ends a batch")
+    panel.set_xticks([])
+    name_axes(panel, x, "")
     panel.spines[:].set_visible(False)
     panel.tick_params(length=0)
     return figure
