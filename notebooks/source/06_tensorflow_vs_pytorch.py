@@ -1,0 +1,406 @@
+# %% [markdown]
+# # 06 · TensorFlow against PyTorch
+#
+# **Given the same weights and the same batches, do the two frameworks train the same model?**
+#
+# People who port a model and get another score tend to blame the framework. Afterwards you can
+# feed both the very same batches, track a disagreement down one cause at a time until it is mere
+# rounding, and translate between the two APIs.
+#
+# About 45 minutes. A figure after ≈ depends on the run, so yours may differ.
+
+# %% tags=["setup"]
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = ""
+if importlib.util.find_spec("batchlab") is None:  # as on Colab
+    source = REPOSITORY or max(map(str, Path().glob("batchlab-*.whl")), default="")
+    if not source:
+        raise SystemExit(
+            "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
+            "or ask your teacher for that wheel. Put it beside this notebook and run again."
+        )
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    importlib.invalidate_caches()
+
+import batchlab
+
+settings = batchlab.setup(frameworks=("tensorflow", "torch"))
+
+# %% [markdown]
+# ## The same batches
+#
+# A seed does not carry over between frameworks, since each has its own random numbers. To get one
+# order, we must shuffle outside both. `batchlab.Batches` does what you built in lessons 02 and 03,
+# a full shuffle and dynamic padding, in plain NumPy. Two adapters hand its batches to either
+# framework.
+
+# %%
+from transformers import AutoTokenizer
+
+reviews = batchlab.load_corpus("sentiment")
+reviews["train"] = settings.subset(reviews["train"], 10_000)
+
+
+def tokenized(split, checkpoint):
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    options = {"input_columns": "sentence", "remove_columns": ["sentence", "idx"], "batched": True}
+    return reviews[split].map(lambda x: tokenizer(x, truncation=True, max_length=48), **options)
+
+
+# %%
+tiny_rows = tokenized("train", batchlab.TINY_BERT).select(range(160))
+for_torch = list(batchlab.to_dataloader(batchlab.Batches(tiny_rows, pad_id=0, batch_size=8)))
+for_keras = list(batchlab.to_tf_dataset(batchlab.Batches(tiny_rows, pad_id=0, batch_size=8)))
+print("PyTorch:", *for_torch[0])
+print("Keras:  ", *for_keras[0][0], "and the labels apart")
+
+# %% [markdown]
+# Each `Batches` has the default seed of 0. The names and the nesting differ, as each framework
+# expects.
+#
+# **Predict:** will the contents be equal too?
+
+# %%
+import numpy as np
+
+for ours, (features, labels) in zip(for_torch, for_keras, strict=True):
+    assert np.array_equal(ours["input_ids"], features["token_ids"])
+    assert np.array_equal(ours["attention_mask"], features["padding_mask"])
+    assert np.array_equal(ours["labels"], labels)
+
+tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+loaders = {"DataLoader": for_torch, "tf.data": for_keras}
+batchlab.show_padding(loaders, tokenizer, title="Both frameworks get the same batches")
+
+# %% [markdown]
+# All twenty are, and the picture shows the first four. Whatever differs from here on is not the
+# data.
+#
+# ## The same forward pass
+#
+# We load BERT-tiny in both, on the CPU and in 32-bit floats, where arithmetic is most repeatable.
+# Dropout is random and could never agree, so it stays off: `eval()` in PyTorch and
+# `training=False` in Keras.
+
+# %%
+import keras
+import tensorflow as tf
+import torch
+from transformers import AutoModelForSequenceClassification
+
+with tf.device("CPU"):
+    keras_model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 2)
+torch_model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT).eval()
+
+
+def keras_logits(features):
+    return keras_model(features, training=False)
+
+
+# %%
+def logit_gap():
+    with torch.no_grad(), tf.device("CPU"):
+        pairs = zip(for_torch[:5], for_keras[:5], strict=True)
+        gaps = [torch_model(**a).logits.numpy() - keras_logits(b).numpy() for a, (b, _) in pairs]
+    return np.abs(gaps).max()
+
+
+logit_gaps = {"as loaded": logit_gap()}
+print(f"largest difference between logits ≈ {logit_gaps['as loaded']:.0e}")
+assert logit_gaps["as loaded"] > 1e-2
+
+# %% [markdown]
+# That is a large gap for one checkpoint. But the checkpoint has no classifier head, so each
+# framework drew its own at random. We copy PyTorch's into Keras. PyTorch stores a layer's matrix
+# as (outputs, inputs) and Keras as (inputs, outputs), hence the transpose.
+#
+# **Predict:** all the weights are now equal. Will the logits be?
+
+# %%
+head = torch_model.classifier
+keras_model.get_layer("logits").set_weights([head.weight.detach().T, head.bias.detach()])
+logit_gaps["same head"] = logit_gap()
+print(f"largest difference ≈ {logit_gaps['same head']:.0e}")
+assert 1e-5 < logit_gaps["same head"] < 1e-2
+
+# %% [markdown]
+# Much closer, and still more than rounding, which would be near 1e-7. When equal weights give
+# unequal outputs, some function differs. Here it is GELU, the activation inside each layer.
+# PyTorch's BERT computes it exactly and keras-hub's uses a quick approximation. We swap the exact
+# one in. The attribute starts with an underscore, so this is a probe for an experiment and not
+# something to ship.
+
+# %%
+for layer in keras_model.backbone.transformer_layers:
+    layer._feedforward_intermediate_dense.activation = keras.activations.gelu
+
+logit_gaps["exact GELU"] = logit_gap()
+print(f"largest difference ≈ {logit_gaps['exact GELU']:.0e}")
+assert logit_gaps["exact GELU"] < min(1e-4, logit_gaps["same head"] / 10)
+
+# %% [markdown]
+# ### Exercise: compare hidden states
+#
+# To find the layer where two models part, you compare their hidden states. `first` and `second`
+# have the shape (rows, positions, features), and `mask` is the attention mask. Return the largest
+# absolute difference over the real tokens only, since what a model puts at a padded position does
+# not matter.
+
+
+# %% tags=["exercise"]
+def largest_difference(first, second, mask):
+    raise NotImplementedError
+
+
+exercise = batchlab.exercise("largest_difference")
+exercise.check(largest_difference)
+# exercise.hint()
+# exercise.solution()
+
+# %% [markdown]
+# ## The same training steps
+#
+# Now twenty steps of AdamW in each. The defaults differ, so we give every setting: Keras has a
+# weight decay of 0.004 and an epsilon of 1e-7, and PyTorch has 0.01 and 1e-8. Both models stay in
+# eval mode, which leaves dropout off and does not stop them learning.
+
+# %%
+import copy
+
+
+def torch_losses(epsilon):
+    model, losses = copy.deepcopy(torch_model), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, weight_decay=0.01, eps=epsilon)
+    for batch in for_torch:
+        loss = model(**batch).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return np.array(losses)
+
+
+# %%
+starting_weights, variables = keras_model.get_weights(), keras_model.trainable_variables
+
+
+@tf.function(reduce_retracing=True)
+def loss_and_gradients(features, labels):
+    with tf.GradientTape() as tape:
+        logits = keras_logits(features)
+        loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+    return loss, tape.gradient(loss, variables)
+
+
+# %%
+def keras_losses(epsilon, prepare=lambda gradient: gradient):
+    keras_model.set_weights(starting_weights)
+    losses = []
+    with tf.device("CPU"):
+        optimizer = keras.optimizers.AdamW(3e-4, weight_decay=0.01, epsilon=epsilon)
+        for features, labels in for_keras:
+            loss, gradients = loss_and_gradients(features, labels)
+            optimizer.apply([prepare(gradient) for gradient in gradients], variables)
+            losses.append(float(loss))
+    return np.array(losses)
+
+
+# %% [markdown]
+# **Predict:** same weights, same batches, same settings. How far apart will the losses be?
+
+# %%
+reference = torch_losses(1e-8)
+loss_gaps = {"same settings": np.abs(keras_losses(1e-8) - reference)}
+print(f"first step ≈ {loss_gaps['same settings'][0]:.0e}")
+print(f"worst step ≈ {loss_gaps['same settings'].max():.0e}")
+assert loss_gaps["same settings"][0] < 1e-5 and loss_gaps["same settings"].max() > 1e-4
+
+# %% [markdown]
+# They start equal and drift, so the fault is in the update. A batch uses few rows of the embedding
+# table, and TensorFlow gives that table a *sparse* gradient: a list with one entry for each token
+# in the batch, in which a token that occurs twice has two entries. Adam squares the gradient.
+# Keras squares the entries and then adds them, where PyTorch adds and then squares. Making the
+# gradient dense first does the adding.
+#
+# One cause is left after that. Epsilon keeps Adam from dividing by zero, and the two frameworks
+# add it at different points of the formula. With a tiny epsilon it no longer matters where.
+
+# %%
+loss_gaps["dense gradients"] = np.abs(keras_losses(1e-8, tf.convert_to_tensor) - reference)
+loss_gaps["and a tiny epsilon"] = np.abs(
+    keras_losses(1e-12, tf.convert_to_tensor) - torch_losses(1e-12)
+)
+
+# %%
+batchlab.show_curves(
+    {name: np.maximum(gaps, 1e-8) for name, gaps in loss_gaps.items()},
+    title="Cause by cause, the gap between the two losses closes",
+    y="difference in loss (at least 1e-8)",
+    log=True,
+)
+worst = [gaps.max() for gaps in loss_gaps.values()]
+assert worst[0] > worst[1] > worst[2] and worst[2] < 1e-4
+
+# %% [markdown]
+# The scale is logarithmic. Each remedy lowers the curve, and the last leaves little but rounding,
+# well within 1e-4 for all twenty steps. Nothing mysterious separates the frameworks. There were a
+# random head, an approximation and two details of the optimiser, and none of them is a bug.
+#
+# ### Exercise: undo a running mean
+#
+# Had we used `fit`, one more difference would have shown. The loss that it logs after each step is
+# the mean of all the steps so far in that epoch. Given those `running_means`, from batches of one
+# size, return the loss of each step. For `[2.0, 1.5]` that is `[2.0, 1.0]`.
+
+
+# %% tags=["exercise"]
+def per_step_losses(running_means):
+    raise NotImplementedError
+
+
+exercise = batchlab.exercise("per_step_losses")
+exercise.check(per_step_losses)
+# exercise.hint()
+# exercise.solution()
+
+# %% [markdown]
+# ## A real fine-tune in each
+#
+# Do those details matter in practice? We drop all the adjustments, turn dropout back on, and
+# fine-tune each framework's model as it comes, on the same batches. `train_torch` is the loop of
+# lesson 04, and `train_keras` is `fit` with the same schedule.
+#
+# **Predict:** will the accuracies differ by more than a few points?
+
+# %%
+import time
+
+train, validation = (tokenized(split, settings.checkpoint) for split in ("train", "validation"))
+truth = np.array(validation["label"])
+majority = (truth == np.bincount(train["label"]).argmax()).mean()
+held_out = batchlab.Batches(validation, pad_id=0, batch_size=64, order="sequential")
+curves, accuracy, seconds = {}, {"majority guess": majority}, {}
+
+# %%
+loader = batchlab.to_dataloader(batchlab.Batches(train, pad_id=0, batch_size=32))
+model = AutoModelForSequenceClassification.from_pretrained(settings.checkpoint).to(settings.device)
+
+start = time.perf_counter()
+curves["PyTorch"] = batchlab.train_torch(model, loader, learning_rate=settings.learning_rate)
+seconds["PyTorch"] = time.perf_counter() - start
+accuracy["PyTorch"] = (batchlab.predict_torch(model, held_out)[0] == truth).mean()
+
+# %%
+dataset = batchlab.to_tf_dataset(batchlab.Batches(train, pad_id=0, batch_size=32))
+model = batchlab.load_keras_classifier(settings.checkpoint, 2)
+
+start = time.perf_counter()
+curves["Keras"] = batchlab.train_keras(model, dataset, learning_rate=settings.learning_rate)
+seconds["Keras"] = time.perf_counter() - start
+logits = model.predict(batchlab.to_tf_dataset(held_out), verbose=0)
+accuracy["Keras"] = (logits.argmax(axis=1) == truth).mean()
+
+# %%
+batchlab.show_curves(curves, title="On the same batches, the losses fall together", smooth=20)
+batchlab.show_bars(accuracy, title="The two scores end close", x="validation accuracy")
+for name in seconds:
+    print(f"{name} took ≈ {seconds[name]:.0f} s")
+assert min(accuracy["PyTorch"], accuracy["Keras"]) > majority + 0.1
+assert abs(accuracy["PyTorch"] - accuracy["Keras"]) < 0.08
+
+# %% [markdown]
+# The curves share their bumps, because a batch that is hard for one model is hard for the other.
+# The scores end close, like those of the two PyTorch runs in lesson 04. Keras's time includes
+# several seconds of tracing at the start, which a longer run would hardly notice.
+#
+# When a port scores much worse than the original, then, look at the batches first.
+#
+# ## From one to the other
+#
+# | | PyTorch and transformers | TensorFlow, Keras and keras-hub |
+# |---|---|---|
+# | Inputs | `input_ids`, `token_type_ids`, `attention_mask` | `token_ids`, `segment_ids`, `padding_mask` |
+# | Labels | `labels`, in the same dict | second in `(features, labels)` |
+# | Dynamic padding | `DataCollatorWithPadding` | `padded_batch` |
+# | Dropout on | `model.train()` | `model(x, training=True)` |
+# | Gradients | `loss.backward()` | `tape.gradient(loss, variables)` |
+# | Update | `optimizer.step()`, then `zero_grad()` | `optimizer.apply(gradients, variables)` |
+# | Clipping | `clip_grad_norm_(parameters, 1.0)` | `global_clipnorm=1.0` |
+# | Device | `.to(device)` on model and batch | chosen for you |
+# | Packaged loop | `Trainer` | `fit` |
+# | Saving | `save_pretrained(folder)` | `save("model.keras")` |
+#
+# ## Take it home
+#
+# Shuffle and pad once, in NumPy, and let each framework wrap the result.
+#
+# ```python
+# import numpy as np
+# import tensorflow as tf
+# import torch
+# from datasets import load_dataset
+# from transformers import AutoTokenizer
+#
+# tokenizer = AutoTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
+# reviews = load_dataset("nyu-mll/glue", "sst2", split="validation")
+#
+#
+# def numpy_batches(epoch, batch_size=32):
+#     order = np.random.RandomState(epoch).permutation(len(reviews))
+#     for start in range(0, len(order), batch_size):
+#         rows = reviews[order[start : start + batch_size]]
+#         batch = tokenizer(rows["sentence"], padding=True, truncation=True, max_length=128)
+#         yield {name: np.array(values) for name, values in batch.items()}, np.array(rows["label"])
+#
+#
+# def torch_batches(epoch):
+#     for features, labels in numpy_batches(epoch):
+#         yield {name: torch.tensor(x) for name, x in {**features, "labels": labels}.items()}
+#
+#
+# def keras_batches(epoch):
+#     names = dict(input_ids="token_ids", token_type_ids="segment_ids", attention_mask="padding_mask")
+#     for features, labels in numpy_batches(epoch):
+#         yield {names[name]: tf.constant(x) for name, x in features.items()}, tf.constant(labels)
+#
+#
+# for ours, (features, _) in zip(torch_batches(0), keras_batches(0), strict=True):
+#     assert np.array_equal(ours["input_ids"], features["token_ids"])
+# print("both frameworks get the same batches")
+# ```
+
+# %% [markdown]
+# ## Quiz
+#
+# **1.** You set the seed 0 in both frameworks and shuffle in each. Do they see the same order?
+#
+# <details><summary>Answer</summary>
+#
+# No. Each has its own random number generator. Shuffle once, outside both.
+#
+# </details>
+#
+# **2.** Two ports agree on the first loss and drift apart afterwards. Where do you look?
+#
+# <details><summary>Answer</summary>
+#
+# At the update: the optimiser's settings, the schedule, clipping and sparse gradients. An equal
+# first loss clears the data, the weights and the forward pass.
+#
+# </details>
+#
+# **3.** Why must dropout be off for the comparison, though you train with it?
+#
+# <details><summary>Answer</summary>
+#
+# Each framework would drop different activations, and that noise would hide every smaller cause.
+#
+# </details>
+
+# %% [markdown]
+# **Next:** [07 · A masked-LM iterator](07_masked_lm_iterator.ipynb) makes batches from text that
+# has no labels.
