@@ -1,0 +1,415 @@
+# %% [markdown]
+# # 10 · Buckets and token budgets
+#
+# **How do you stop paying for padding?**
+#
+# Dynamic padding still lets one long row set the width for a whole batch. Afterwards you can group
+# rows by length in `tf.data`, a `DataLoader` and `Trainer`, size batches by tokens in place of
+# rows, say what that costs in randomness and in score, and measure what it gains on your own
+# machine.
+#
+# About 45 minutes. A figure after ≈ depends on the run, so yours may differ.
+
+# %% tags=["setup"]
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = ""
+if importlib.util.find_spec("batchlab") is None:  # as on Colab
+    source = REPOSITORY or max(map(str, Path().glob("batchlab-*.whl")), default="")
+    if not source:
+        raise SystemExit(
+            "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
+            "or ask your teacher for that wheel. Put it beside this notebook and run again."
+        )
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    importlib.invalidate_caches()
+
+import batchlab
+
+settings = batchlab.setup(frameworks=("tensorflow", "torch"))
+
+# %% [markdown]
+# ## What is left to save
+#
+# `intents` has many short messages and a few long ones, as most real text does. We keep it sorted
+# by label, as in lesson 03.
+
+# %%
+import numpy as np
+from transformers import AutoTokenizer, DataCollatorWithPadding
+
+tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+collator = DataCollatorWithPadding(tokenizer)
+intents = batchlab.load_corpus("intents").sort("label")
+rows = intents.map(tokenizer, input_columns="text", remove_columns="text", batched=True)
+train = rows["train"]
+lengths, labels = np.array([len(ids) for ids in train["input_ids"]]), np.array(train["label"])
+batchlab.show_lengths(lengths, title="Most messages are short, and a few are several times longer")
+
+# %% [markdown]
+# To compare ways of batching, we need only a *plan*: a list of batches, each a list of row
+# numbers.
+#
+# **Predict:** with 32 shuffled rows a batch and dynamic padding, what share of the cells is real?
+# And if we sort the rows by length first?
+
+
+# %%
+def cut(order, size=32):
+    return [order[start : start + size].tolist() for start in range(0, len(order), size)]
+
+
+def real_share(plan):
+    return lengths.sum() / sum(len(batch) * lengths[batch].max() for batch in plan)
+
+
+random = np.random.RandomState(0)
+plans = {"shuffled": cut(random.permutation(len(lengths)))}
+plans["sorted"] = cut(np.argsort(lengths, kind="stable"))
+print(*(f"{name}: {real_share(plan):.1%} real" for name, plan in plans.items()), sep="\n")
+assert real_share(plans["shuffled"]) < 0.45 and real_share(plans["sorted"]) > 0.97
+
+# %% [markdown]
+# Nearly every shuffled batch catches a long message, so more than half is still padding. Sorting
+# removes almost all of it.
+#
+# ### Exercise: batches of similar length
+#
+# Return a plan in which the rows are sorted by length and then cut into batches of `batch_size`.
+# The batches hold row numbers, not lengths.
+
+
+# %% tags=["exercise"]
+def bucket_batches(lengths, batch_size):
+    raise NotImplementedError
+
+
+exercise = batchlab.exercise("bucket_batches")
+exercise.check(bucket_batches)
+# exercise.hint()
+# exercise.solution()
+
+# %% [markdown]
+# ## Buckets: sorting with the randomness put back
+#
+# Sorting undoes lesson 03. Every epoch is the same, the model meets all the short rows first, and
+# rows of equal length stay in the file's order, which here means label order. *Bucketing* keeps
+# the saving and mends those. Shuffle the rows, sort within large pools, cut the batches, and
+# shuffle the batches.
+
+
+# %%
+def bucketed(random, pool_size=50 * 32):
+    order = random.permutation(len(lengths))
+    pools = np.split(order, range(pool_size, len(order), pool_size))
+    plan = [
+        batch for pool in pools for batch in cut(pool[np.argsort(lengths[pool], kind="stable")])
+    ]
+    return [plan[number] for number in random.permutation(len(plan))]
+
+
+plans["bucketed"] = bucketed(random)
+drawn = {
+    name: [collator(train[batch]) for batch in plan[:: (len(plan) - 1) // 3]]
+    for name, plan in plans.items()
+}
+batchlab.show_padding(drawn, tokenizer, title="Rows of similar length need almost no padding")
+
+# %% [markdown]
+# Each panel shows four batches from across the epoch. The sorted ones grow steadily wider, while
+# the bucketed ones are nearly as tight and come in no order.
+#
+# **Predict:** how many different classes does a batch of 32 hold under each plan?
+
+# %%
+classes = {name: np.mean([len(set(labels[b])) for b in plan]) for name, plan in plans.items()}
+title = "Bucketing keeps most of the mixing that sorting loses"
+batchlab.show_bars(classes, title=title, x="classes in a batch, on average", form="{:.1f}")
+assert classes["sorted"] < 0.7 * classes["bucketed"] and classes["bucketed"] < classes["shuffled"]
+assert {*map(frozenset, bucketed(random))} != {*map(frozenset, plans["bucketed"])}
+
+# %% [markdown]
+# Bucketed batches are nearly as mixed as shuffled ones. They fall short as far as a message's
+# length says something about its class, so the gap is widest when length and label are closely
+# linked, as with long spam among short greetings.
+#
+# ## The same in each library
+#
+# A `DataLoader` takes a plan as its `batch_sampler`. `Trainer` has bucketing built in, under a
+# setting that used to be called `group_by_length=True`.
+
+# %%
+import tempfile
+
+from torch.utils.data import DataLoader
+from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments, set_seed
+
+
+def new_model():
+    set_seed(0)
+    model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
+    return model.to(settings.device)
+
+
+folder = tempfile.TemporaryDirectory()
+common = {"output_dir": folder.name, "use_cpu": settings.device == "cpu", "save_strategy": "no"}
+grouping = TrainingArguments(
+    per_device_train_batch_size=32, train_sampling_strategy="group_by_length", **common
+)
+
+# %% [markdown]
+# `tf.data` sees a stream and cannot sort it. `bucket_by_sequence_length` keeps one open batch for
+# each range of lengths, and hands a batch out when it is full. Quantiles make good boundaries for
+# the ranges.
+
+# %%
+import tensorflow as tf
+
+boundaries = np.unique(np.quantile(lengths, np.arange(1, 16) / 16).astype(int) + 1).tolist()
+stream = tf.data.Dataset.from_tensor_slices(tf.ragged.constant(list(train["input_ids"])))
+stream = stream.map(lambda ids: ids).shuffle(len(lengths), seed=0)  # map makes each row a tensor
+in_buckets = stream.bucket_by_sequence_length(tf.size, boundaries, [32] * (len(boundaries) + 1))
+
+# %%
+with_sampler = DataLoader(train, batch_sampler=plans["bucketed"], collate_fn=collator)
+trainer = Trainer(new_model(), grouping, data_collator=collator, train_dataset=train)
+shapes = {
+    "batch_sampler": [batch["input_ids"].shape for batch in with_sampler],
+    "Trainer": [batch["input_ids"].shape for batch in trainer.get_train_dataloader()],
+    "tf.data": [ids.shape for ids in in_buckets],
+}
+for name, found in shapes.items():
+    share = lengths.sum() / sum(height * width for height, width in found)
+    print(f"{name:14} ≈ {share:.0%} real")
+    assert share > 0.8 and sum(height for height, _ in found) == len(train)
+
+# %% [markdown]
+# All three deliver every row once, with little padding. Note that a list is a frozen plan. In
+# training, the `batch_sampler` must make a new one for each epoch, as the recipe's does.
+#
+# ## A budget of tokens
+#
+# Bucketed batches of 32 rows differ greatly in size. Memory must suffice for the widest, and the
+# narrow ones leave the machine half idle. A *token budget* fixes the number of cells and lets the
+# number of rows vary.
+#
+# `batchlab.Batches` does both. With `order="bucketed"` it works like our function, using two
+# pools. `max_tokens` bounds rows times width, padding included.
+#
+# **Predict:** under a budget of 512, how do the numbers of rows and of cells vary?
+
+# %%
+by_count = batchlab.Batches(train, pad_id=0, batch_size=32, order="bucketed")
+by_budget = batchlab.Batches(train, pad_id=0, max_tokens=512, order="bucketed")
+cells = {"32 rows": [b["input_ids"].size for b in by_count]}
+cells["512 tokens"] = [b["input_ids"].size for b in by_budget]
+title = "A budget makes every step about the same size"
+batchlab.show_curves(cells, title=title, y="cells in the batch", dots=True)
+
+heights = [len(batch["labels"]) for batch in by_budget]
+print(f"under the budget, a batch has {min(heights)} to {max(heights)} rows")
+assert max(cells["512 tokens"]) <= 512 < max(cells["32 rows"]) / 3
+
+# %% [markdown]
+# The largest batch is now a fraction of what it was, so on a GPU you could raise the budget
+# several times over. A row that cannot fit even alone must not be dropped or cut behind your back.
+
+# %%
+with batchlab.expect_error(ValueError, "more than max_tokens"):
+    batchlab.Batches(train, pad_id=0, max_tokens=64)
+
+# %% [markdown]
+# ### Exercise: a token budget
+#
+# Go through the rows in order. Add each to the current batch if the batch, padded to its longest
+# row, would still have at most `max_tokens` cells, and start a new batch if not. Return the plan.
+
+
+# %% tags=["exercise"]
+def budget_batches(lengths, max_tokens):
+    raise NotImplementedError
+
+
+exercise = batchlab.exercise("budget_batches")
+exercise.check(budget_batches)
+# exercise.hint()
+# exercise.solution()
+
+# %% [markdown]
+# A budget has a trap. If each epoch is cut afresh, the number of batches changes, but `Trainer`
+# and Keras count the steps once and would drop the surplus. `Batches` cuts once and then lets rows
+# of like length trade places, so its `len` holds. To give it to `Trainer`, override one method.
+# Lightning takes `to_dataloader(batches)` as it is, and Keras takes `to_tf_dataset(batches)`.
+
+
+# %%
+class BatchesTrainer(Trainer):
+    def get_train_dataloader(self):
+        return batchlab.to_dataloader(self.train_dataset)
+
+
+few = batchlab.Batches(train.select(range(0, len(train), 50)), pad_id=0, max_tokens=512)
+model, seen = new_model(), []
+model.classifier.register_forward_hook(lambda _, inputs, logits: seen.append(len(logits)))
+arguments = TrainingArguments(num_train_epochs=3, disable_tqdm=False, **common)
+BatchesTrainer(model, arguments, train_dataset=few).train()
+assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(range(0, len(train), 50))
+
+# %% [markdown]
+# The hook counted the rows that reached the model: all of them, three times.
+#
+# ## Does it cost any score?
+#
+# **Predict:** we train for one epoch on shuffled batches, on buckets and under the budget. Which
+# will score best? Two bucketed epochs have fewer cells than one shuffled epoch, so we try that
+# too.
+
+# %%
+held_out = batchlab.Batches(rows["validation"], pad_id=0, max_tokens=4096, order="bucketed")
+shuffled = batchlab.Batches(train, pad_id=0, batch_size=32)
+runs = {"shuffled": (shuffled, 1), "bucketed": (by_count, 1), "token budget": (by_budget, 1)}
+runs["bucketed, two epochs"] = (by_count, 2)
+accuracy = {}
+for name, (feed, epochs) in runs.items():
+    model = new_model()
+    batchlab.train_torch(model, feed, learning_rate=1e-3, epochs=epochs)
+    predicted, truth = batchlab.predict_torch(model, held_out)
+    accuracy[name] = (predicted == truth).mean()
+
+# %%
+title = "Buckets can score less for an epoch, and more for the same work"
+batchlab.show_bars(accuracy, title=title, x="validation accuracy")
+assert 2 * sum(cells["32 rows"]) < sum(batch["input_ids"].size for batch in shuffled)
+assert accuracy["bucketed, two epochs"] > accuracy["shuffled"] > 0.2
+
+# %% [markdown]
+# Compare the first three bars. A batch of one length is a less fair sample than a shuffled one,
+# and in a short run that can cost many points of accuracy. A budget also changes how rows are
+# weighted, which can move the score either way: each step averages over its own rows, so a long
+# row in a batch of six weighs ten times as much as a short one in a batch of sixty. One run is
+# noisy; `docs/performance.md` in the course's repository has three seeds of each.
+#
+# Now look at the last bar. This model is far from done after one epoch, so spending the saved time
+# on a second one puts buckets well ahead. If yours has stopped improving, that will not help, so
+# compare with shuffled batches before you settle on buckets.
+#
+# Evaluation has no such price. Order cannot change a prediction, so you can always bucket there,
+# as `held_out` does. The predictions then come in another order, so carry the row numbers along if
+# you need to match them to texts.
+#
+# ## The ladder, on your machine
+#
+# Finally we time training steps on each rung, from the widest padding that BERT allows down to a
+# token budget. The time includes making the batches.
+
+# %%
+import time
+from itertools import islice
+
+
+def padded_to(width):
+    padding = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=width)
+    return DataLoader(train, 32, shuffle=True, collate_fn=padding)
+
+
+def examples_a_second(loader, steps):
+    start = time.perf_counter()
+    batches = list(islice(loader, steps))
+    batchlab.train_torch(model, batches, learning_rate=1e-5)
+    return sum(len(batch["labels"]) for batch in batches) / (time.perf_counter() - start)
+
+
+# %%
+rungs = {
+    "fixed 512": (padded_to(512), 1),
+    "fixed 128": (padded_to(128), 4),
+    "dynamic": (DataLoader(train, 32, shuffle=True, collate_fn=collator), 15),
+    "bucketed": (batchlab.to_dataloader(by_count), 40),
+    "token budget": (batchlab.to_dataloader(by_budget), 40),
+}
+speeds = {name: examples_a_second(*rung) for name, rung in rungs.items()}
+title = f"Buckets train ≈ {speeds['bucketed'] / speeds['fixed 128']:.1f} times as fast as fixed 128"
+batchlab.show_bars(speeds, title=title, x="examples a second", form="{:,.0f}")
+
+# %% [markdown]
+# On a CPU the speed follows the number of cells, until the optimiser's fixed cost for each step
+# sets a ceiling. The last two rungs have about the same number of cells in an epoch, so expect
+# them to be close: a budget buys steady memory more than speed. A GPU needs a larger model or
+# larger batches before the rungs come apart.
+#
+# ## Take it home
+#
+# ```python
+# import numpy as np
+# from datasets import load_dataset
+# from torch.utils.data import DataLoader
+# from transformers import AutoTokenizer, DataCollatorWithPadding
+#
+#
+# class BucketSampler:
+#     """Batches of rows of similar length, with new members and a new order in each epoch."""
+#
+#     def __init__(self, lengths, batch_size, pool_batches=50, seed=0):
+#         self.lengths, self.batch_size = np.array(lengths), batch_size
+#         self.pool_size, self.random = pool_batches * batch_size, np.random.RandomState(seed)
+#
+#     def __len__(self):
+#         return -(-len(self.lengths) // self.batch_size)
+#
+#     def __iter__(self):
+#         order = self.random.permutation(len(self.lengths))
+#         pools = np.split(order, range(self.pool_size, len(order), self.pool_size))
+#         order = np.concatenate([p[np.argsort(self.lengths[p], kind="stable")] for p in pools])
+#         for number in self.random.permutation(len(self)):
+#             yield order[number * self.batch_size :][: self.batch_size].tolist()
+#
+#
+# tokenizer = AutoTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
+# dataset = load_dataset("legacy-datasets/banking77", split="train").map(
+#     lambda rows: tokenizer(rows["text"], truncation=True, max_length=128),
+#     batched=True,
+#     remove_columns="text",
+# )
+# sampler = BucketSampler([len(ids) for ids in dataset["input_ids"]], batch_size=32)
+# loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=DataCollatorWithPadding(tokenizer))
+#
+# masks = [batch["attention_mask"] for batch in loader]
+# assert sum(map(len, masks)) == len(dataset)
+# print(f"{sum(m.sum() for m in masks) / sum(m.numel() for m in masks):.0%} real tokens")
+# ```
+
+# %% [markdown]
+# ## Quiz
+#
+# **1.** Why shuffle before sorting, when the sort will reorder everything anyway?
+#
+# <details><summary>Answer</summary>
+#
+# A sort leaves rows of equal length in the order that they came. The shuffle decides those ties
+# and the pools, and so gives each epoch new batches.
+#
+# </details>
+#
+# **2.** A bucketed run dies of lack of memory after 200 good steps. Why then?
+#
+# <details><summary>Answer</summary>
+#
+# That is when the batch of the longest rows came up. A token budget makes every batch about as
+# large as the first.
+#
+# </details>
+#
+# **3.** A batch has 10 rows of 20 tokens and one of 100. How much of a budget does it use?
+#
+# <details><summary>Answer</summary>
+#
+# 1,100 cells. The padding takes memory too, so the budget counts rows times width and not the 300
+# real tokens.
+#
+# </details>
+
+# %% [markdown]
+# **Next:** [11 · Packing](11_packing.ipynb) removes padding without grouping by length.
