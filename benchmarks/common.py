@@ -16,9 +16,8 @@ TEXTS = {"pairs": ["sentence1", "sentence2"], "intents": ["text"], "sentiment": 
 
 
 def use_real_corpora() -> None:
-    """A figure must never come from the fall-back to the sample."""
-    if data_setting() == "auto":
-        os.environ["BATCHLAB_DATA"] = "hub"
+    """No figure may come from a fall-back to the sample, and a folder's path must be absolute."""
+    os.environ["BATCHLAB_DATA"] = "hub" if data_setting() == "auto" else data_setting()
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {data_setting()}")
 
 
