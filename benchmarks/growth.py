@@ -37,13 +37,13 @@ def measure(job: str, path: str) -> dict[str, float]:
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    before, start = peak_bytes(), time.perf_counter()
+    before, start = peak_bytes(), time.process_time()
     if job == "read":
         rows = len(batchlab.read_table(path))
     else:
         stream = datasets.load_dataset("parquet", data_dir=path, split="train", streaming=True)
         rows = sum(1 for _ in stream.shuffle(seed=0, buffer_size=10_000))
-    seconds, peak = time.perf_counter() - start, peak_bytes()
+    seconds, peak = time.process_time() - start, peak_bytes()
     return {"rows": rows, "seconds": seconds, "peak": peak, "added": peak - before}
 
 
@@ -61,7 +61,7 @@ def files(frame: pd.DataFrame, folder: Path) -> None:
             results.append(in_a_new_process("read", path))
             assert results[-1]["rows"] == count
         slower, larger = (results[1][key] / results[0][key] for key in ("seconds", "added"))
-        result = f"{slower:.1f} times the time, {larger:.1f} times the memory"
+        result = f"{slower:.1f} times the CPU time, {larger:.1f} times the memory"
         result += f" ({results[1]['added'] / 1e9:.1f} GB)"
         report(f"Reading a million rows of {ending}, against 100,000", result)
 
