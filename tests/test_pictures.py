@@ -117,3 +117,13 @@ def test_a_users_text_stays_text(tokenizer, text, drawn):
 def test_bad_input(tokenizer, batch, message):
     with pytest.raises(ValueError, match=message):
         batchlab.show_batch(batch, tokenizer)
+
+
+def test_alt_text_says_what_is_drawn(tokenizer):
+    batch = batchlab.show_batch(BATCH | {"attention_mask": np.ones_like(IDS)}, tokenizer, title="A")
+    assert "2 by 4 cells, by kind: real token 3; special token 4; padding 1" in batch.get_label()
+    assert "Crosses mark 1 cells" in batch.get_label()
+    bars = batchlab.show_bars({"x": 0.25, "y": 0.5}, title="B", x="share", form="{:.0%}")
+    assert bars.get_label() == "B. Bars of share. x: 25%; y: 50%."
+    order = batchlab.show_order({"short": [[3, 1], [2]], "long": [range(0, 100, 2)]}, title="C")
+    assert "short: 3 1 | 2; long: on average 9, then 29, then 49," in order.get_label()

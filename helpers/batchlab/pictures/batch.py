@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from batchlab.arguments import whole_number
 from batchlab.arrays import IGNORED, Batch, is_masked_lm, token_labels
-from batchlab.pictures.canvas import PALETTE, add_legend, drawable, name_axes, new_picture
+from batchlab.pictures.canvas import PALETTE, add_legend, drawable, listed, name_axes, new_picture
 from batchlab.pictures.cells import PADDING, cell_kinds, drawable_batch, mask_disagrees
 
 WIDEST_WITH_TEXT = 20
@@ -36,9 +36,15 @@ def show_batch(
     row_height = 0.16 if shown <= 16 else 0.07
     if with_text:
         row_height = 0.34 if token_labels(arrays) is None else 0.48
-    padding = f"{rows} rows of {width} tokens: {(kinds == PADDING).mean():.0%} is padding"
+    size = f"{rows} row{'s' * (rows > 1)} of {width} token{'s' * (width > 1)}"
+    padding = f"{size}: {(kinds == PADDING).mean():.0%} is padding"
     inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
-    figure, (panel,) = new_picture(title or padding, 1.55 + row_height * shown, inches)
+    wrong = mask_disagrees(arrays, tokenizer)
+    description = f"A grid of {rows} by {width} cells, by kind: {_census(kinds)}"
+    if wrong.any():
+        description += f". Crosses mark {wrong.sum()} cells where the attention mask is wrong"
+    height = 1.55 + row_height * shown
+    figure, (panel,) = new_picture(title or padding, description, height, inches)
     _paint(panel, kinds[:shown], outlined=width <= 130)
     name_axes(panel, "position (tokens)", "row" if shown == rows else f"first {shown} rows")
     if with_text:
@@ -53,7 +59,7 @@ def show_batch(
         side.set_yticks(range(shown), names, fontsize=8, parse_math=False)
         side.set_ylabel("label")
     handles = _swatches(kinds[:shown])
-    lines, columns = np.nonzero(mask_disagrees(arrays, tokenizer)[:shown])
+    lines, columns = np.nonzero(wrong[:shown])
     if len(lines):
         corner = 0.36 if with_text else 0
         handles["attention mask is wrong here"] = panel.scatter(
@@ -76,19 +82,20 @@ def show_padding(
     width = max(grid.shape[1] for stack in grids.values() for grid in stack)
     tallest = max(sum(len(grid) for grid in stack) for stack in grids.values())
     gap = max(1, tallest // 35)
-    figure, panels = new_picture(title, 4.4, panels=len(grids))
+    cells = {name: np.concatenate([g.ravel() for g in stack]) for name, stack in grids.items()}
+    shares = {name: f"{name}: {(x == PADDING).mean():.0%} padding" for name, x in cells.items()}
+    description = f"Batches drawn to one scale. {listed(shares.values())}"
+    figure, panels = new_picture(title, description, 4.4, panels=len(grids))
     for panel, (name, stack) in zip(panels, grids.items(), strict=True):
         sheet, top = np.full((tallest + gap * (count - 1), width), -1), 0
         for grid in stack:
             sheet[top : top + len(grid), : grid.shape[1]] = grid
             top += len(grid) + gap
         _paint(panel, sheet, outlined=False)
-        cells = np.concatenate([grid.ravel() for grid in stack])
-        share = f"{(cells == PADDING).mean():.0%} padding"
-        panel.set_title(f"{drawable(name)}: {share}", fontsize=10, parse_math=False)
+        panel.set_title(drawable(shares[name]), fontsize=10, parse_math=False)
         panel.set(xlabel="position (tokens)", yticks=[])
     panels[0].set_ylabel("rows, batch after batch")
-    handles = _swatches(np.concatenate([g.ravel() for stack in grids.values() for g in stack]))
+    handles = _swatches(np.concatenate(list(cells.values())))
     add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=5)
     return figure
 
@@ -105,6 +112,11 @@ def _paint(panel: Any, kinds: np.ndarray, outlined: bool) -> None:
         axis.set_major_locator(
             MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
         )
+
+
+def _census(kinds: np.ndarray) -> str:
+    counts = zip(PALETTE, np.bincount(kinds.ravel()), strict=False)
+    return listed(f"{name} {count}" for name, count in counts if count)
 
 
 def _swatches(kinds: np.ndarray) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -22,7 +23,7 @@ WIDTH_INCHES = 9.0
 
 
 class Picture(Figure):
-    """Shows once in a notebook, whether or not it ends its cell, with its title as alt text."""
+    """Shows once in a notebook, whether or not it ends its cell. Its label is its alt text."""
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -31,20 +32,26 @@ class Picture(Figure):
         self.savefig(png, format="png", dpi=96)
         title = " ".join(self.get_suptitle().split())
         shown = {"image/png": png.getvalue(), "text/plain": f"<Picture: {title}>"}
-        display(shown, metadata={"image/png": {"alt": title}}, raw=True)
+        display(shown, metadata={"image/png": {"alt": self.get_label()}}, raw=True)
         plt.close(self)
 
 
 def new_picture(
-    title: str, height: float, width: float = WIDTH_INCHES, panels: int = 1
+    title: str, description: str, height: float, width: float = WIDTH_INCHES, panels: int = 1
 ) -> tuple[Figure, list[Any]]:
+    """`description` follows the title for a reader who cannot see the picture."""
     figure = plt.figure(FigureClass=Picture, figsize=(width, height), layout="constrained")
+    figure.set_label(" ".join(f"{title}. {description}.".split()))
     wrapped = textwrap.fill(drawable(title), int(width * 9.5))
     figure.suptitle(wrapped, fontsize=12, fontweight="bold", parse_math=False)
     axes = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def listed(parts: Iterable[object]) -> str:
+    return "; ".join(map(str, parts))
 
 
 def name_axes(panel: Any, x: str, y: str) -> None:

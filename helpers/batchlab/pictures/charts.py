@@ -9,7 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from batchlab.arrays import to_numpy
-from batchlab.pictures.canvas import PALETTE, SERIES, add_legend, drawable, name_axes, new_picture
+from batchlab.pictures.canvas import (
+    PALETTE,
+    SERIES,
+    add_legend,
+    drawable,
+    listed,
+    name_axes,
+    new_picture,
+)
+
+LONGEST_WRITTEN = 45
 
 
 def show_lengths(lengths: Iterable[int], *, title: str, limits: Sequence[int] = ()) -> Figure:
@@ -17,7 +27,8 @@ def show_lengths(lengths: Iterable[int], *, title: str, limits: Sequence[int] = 
     values = np.fromiter(lengths, dtype=int)
     if not len(values):
         raise ValueError("There are no lengths to draw. Check that the dataset is not empty.")
-    figure, (panel,) = new_picture(title, 3.2)
+    span = f"{values.min()} to {values.max()} tokens, with a median of {np.median(values):.0f}"
+    figure, (panel,) = new_picture(title, f"A histogram of lengths from {span}", 3.2)
     step = max(1, values.max() // 100)
     panel.hist(values, np.arange(0, values.max() + step + 1, step), color=PALETTE["real token"])
     for limit in limits:
@@ -43,9 +54,11 @@ def show_order(
     sheet = np.full((2 * len(strips) - 1, max(map(len, strips))), np.nan)
     for number, strip in enumerate(strips):
         sheet[2 * number, : len(strip)] = strip
-    figure, (panel,) = new_picture(title, 1.15 + 0.46 * len(strips))
+    spelled = listed(f"{name}: {_spell(x)}" for name, x in zip(orders, strips, strict=True))
+    description = f"Strips of numbers in their order, with | between batches. {spelled}"
+    figure, (panel,) = new_picture(title, description, 1.15 + 0.46 * len(strips))
     image = panel.imshow(sheet, cmap="cividis", aspect="auto", interpolation="nearest")
-    if sheet.shape[1] <= 45:
+    if sheet.shape[1] <= LONGEST_WRITTEN:
         _write_values(panel, sheet, image.norm(sheet) < 0.55, "{:.0f}")
     else:
         figure.colorbar(image, label="value", aspect=8, pad=0.02)
@@ -56,6 +69,13 @@ def show_order(
     panel.spines[:].set_visible(False)
     panel.tick_params(length=0)
     return figure
+
+
+def _spell(strip: np.ndarray) -> str:
+    if len(strip) > LONGEST_WRITTEN:
+        parts = np.array_split(strip[~np.isnan(strip)], 5)
+        return "on average " + ", then ".join(f"{part.mean():.0f}" for part in parts)
+    return " ".join("|" if np.isnan(value) else f"{value:.0f}" for value in strip)
 
 
 def show_curves(
@@ -69,7 +89,7 @@ def show_curves(
     log: bool = False,
 ) -> Figure:
     """Each curve is a list of values, or a dict from x to y. `smooth` averages that many."""
-    figure, (panel,) = new_picture(title, 3.4)
+    figure, (panel,) = new_picture(title, f"A plot of {y} against {x}: {listed(curves)}", 3.4)
     styles = zip(cycle(SERIES), cycle(["-", "--", "-.", ":"]), cycle("os^x"))
     for curve, (colour, dashes, marker) in zip(curves.values(), styles, strict=False):
         points = curve if isinstance(curve, Mapping) else dict(enumerate(curve, 1))
@@ -89,7 +109,8 @@ def show_curves(
 
 def show_bars(values: Mapping[str, float], *, title: str, x: str, form: str = "{:.2f}") -> Figure:
     """One named bar for each value, with the value written at its end in the format `form`."""
-    figure, (panel,) = new_picture(title, 1.2 + 0.3 * len(values))
+    spelled = listed(f"{name}: {form.format(value)}" for name, value in values.items())
+    figure, (panel,) = new_picture(title, f"Bars of {x}. {spelled}", 1.2 + 0.3 * len(values))
     bars = panel.barh(range(len(values)), list(values.values()), color=SERIES[0])
     panel.bar_label(bars, [form.format(value) for value in values.values()], padding=3)
     names = [drawable(name)[:60] for name in values]
@@ -105,7 +126,10 @@ def show_matrix(
 ) -> Figure:
     """Square matrices side by side on one scale, such as attention maps or confusion counts."""
     grids = [to_numpy(matrix) for matrix in matrices.values()]
-    figure, panels = new_picture(title, 4.8, 6.2 if len(grids) == 1 else 9.0, len(grids))
+    description = f"Shaded squares ({unit}), with {y} down the side and {x} across"
+    if len(grids) == 1 and grids[0].dtype.kind == "i" and len(ticks) <= 14:
+        description += f". {listed(map('{}: {}'.format, ticks, grids[0].tolist()))}"
+    figure, panels = new_picture(title, description, 4.8, 6.2 if len(grids) == 1 else 9, len(grids))
     highest = max(grid.max() for grid in grids)
     names = [drawable(tick)[:28] for tick in ticks]
     for panel, name, grid in zip(panels, matrices, grids, strict=True):
