@@ -63,7 +63,8 @@ def install(gpu: bool = False) -> None:
     STAMP.unlink(missing_ok=True)
     make_environment()
     project = ".[dev,gpu]" if gpu else ".[dev]"
-    pip = [str(PYTHON), "-m", "pip", "install", "-c", "constraints.txt", "-e", project]
+    pip = [str(PYTHON), "-m", "pip", "install", "--use-pep517"]  # or seqeval may not build
+    pip += ["-c", "constraints.txt", "-e", project]
     if subprocess.call(pip, cwd=ROOT) != 0:
         raise CourseError(
             "The install stopped; pip gives the cause above. Check the network and the free "
@@ -89,7 +90,8 @@ def run_module(*arguments: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Open or test the batchlab course.")
     jobs = parser.add_subparsers(dest="job")
-    jobs.add_parser("lab", help="open your copy of the lessons; other options go to JupyterLab")
+    lab = jobs.add_parser("lab", help="open your copy of the lessons; options go to JupyterLab")
+    lab.add_argument("--folder", type=Path, default=ROOT / "my-lessons", help="where that copy is")
     test = jobs.add_parser("test", help="run the tests; other options go to pytest")
     test.add_argument("--real", action="store_true", help="run the lessons on the real corpora")
     test.add_argument("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
@@ -108,7 +110,7 @@ def main() -> int:
         print("\nInterrupted. Run the same command again to finish the install.", file=sys.stderr)
         return 130
     if options.job == "lab":
-        return run_module("batchlab", "lab", "my-lessons", *others)
+        return run_module("batchlab", "lab", str(options.folder.resolve()), *others)
     if options.job == "test":
         device = ["--device", options.device] if options.device else []
         return run_module("pytest", "--real" if options.real else "--nbval", *device, *others)

@@ -1,10 +1,5 @@
 import json
-import os
-import re
-import socket
-import subprocess
 import sys
-import time
 import urllib.error
 import urllib.request
 
@@ -13,6 +8,7 @@ import pytest
 
 from batchlab.cli import main
 from tools.execution import lesson_paths
+from tools.serving import running_lab
 
 
 def test_copy_clears_outputs_and_never_overwrites(tmp_path, capsys):
@@ -50,34 +46,13 @@ def test_a_file_in_place_of_the_folder(tmp_path, capsys):
     assert "Choose a folder" in capsys.readouterr().err
 
 
-def wait_until_listening(address):
-    for _ in range(600):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0:
-                return
-        time.sleep(0.1)
-
-
 def test_lab_serves_lesson_00_on_loopback_behind_a_token(tmp_path):
-    private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "RUNTIME")}
-    command = [sys.executable, "-m", "batchlab", "lab", "--no-browser"]
-    options = {
-        "cwd": tmp_path,
-        "env": os.environ | private,
-        "stderr": subprocess.PIPE,
-        "text": True,
-    }
-    with subprocess.Popen(command, **options) as server:
-        try:
-            pattern = r"(http://127\.0\.0\.1:\d+)/lab/tree/00_start_here\.ipynb\?token=(\w+)"
-            address, token = next(
-                filter(None, (re.search(pattern, x) for x in server.stderr))
-            ).groups()
-            wait_until_listening(address)
-            lesson = f"{address}/api/contents/00_start_here.ipynb"
-            with urllib.request.urlopen(f"{lesson}?token={token}", timeout=120) as answer:
-                assert json.load(answer)["type"] == "notebook"
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                urllib.request.urlopen(lesson, timeout=120)
-        finally:
-            server.terminate()
+    command = [sys.executable, "-m", "batchlab", "lab", "--port-retries", "99"]
+    with running_lab(*command, folder=tmp_path) as address:
+        assert "/lab/tree/00_start_here.ipynb?token=" in address
+        lesson = address.replace("/lab/tree/", "/api/contents/")
+        with urllib.request.urlopen(lesson, timeout=120) as answer:
+            assert json.load(answer)["type"] == "notebook"
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            urllib.request.urlopen(lesson.partition("?")[0], timeout=120)
+    assert [path.name for path in tmp_path.iterdir()] == ["my-lessons"]

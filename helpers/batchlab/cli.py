@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from batchlab import settings
@@ -13,13 +14,11 @@ from batchlab.offline import prefetch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, others = parser.parse_known_args(arguments)
-    if others and options.command != "lab":
-        parser.error(f"unknown arguments: {' '.join(others)}")
+    ours, for_jupyter = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = _parser().parse_args(ours)
     try:
         if options.command == "lab":
-            return _lab(options.folder, others)
+            return _lab(options.folder, for_jupyter)
         if options.command == "doctor":
             return doctor()
         if options.command == "prefetch":
@@ -35,6 +34,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Options of `lab` are JupyterLab's, so the 9000 of `--port 9000` is not taken for a folder."""
+    if arguments[:1] != ["lab"] or {"-h", "--help"} & set(arguments):
+        return arguments, []
+    ours = list(takewhile(lambda argument: not argument.startswith("-"), arguments))
+    return ours, arguments[len(ours) :]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="batchlab", description="A course on batching text.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -42,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     copy.add_argument("folder", type=Path)
     copy.add_argument("--repository", metavar="URL", help="where set-up cells get batchlab")
     copy.add_argument("--solutions", action="store_true", help="fill in the exercises")
-    lab = commands.add_parser("lab", help="open your copy; --name=value options go to JupyterLab")
+    lab = commands.add_parser("lab", help="open your copy; later options go to JupyterLab")
     lab.add_argument("folder", type=Path, nargs="?", default=Path("my-lessons"))
     commands.add_parser("doctor", help="check versions, devices, disk, the model and the data")
     gather = commands.add_parser("prefetch", help="gather all downloads, for a room without wifi")

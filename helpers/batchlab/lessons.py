@@ -84,6 +84,9 @@ def _fill_in_solutions(notebook: nbformat.NotebookNode) -> None:
 
     for cell in notebook.cells:
         if "exercise" in cell.metadata.get("tags", []):
-            stub, _, calls = cell.source.partition("raise NotImplementedError\n")
-            name = stub.removeprefix("def ").partition("(")[0]
-            cell.source = exercise(name).solution_source + calls
+            calls = cell.source.partition("raise NotImplementedError\n")[2]
+            cell.source = exercise(exercise_name(cell)).solution_source + calls
+
+
+def exercise_name(cell: nbformat.NotebookNode) -> str:
+    return cell.source.removeprefix("def ").partition("(")[0]

@@ -29,7 +29,7 @@ REMEDIES = {
     "wrong-mask": (
         "01",
         "Pad the ids with the tokenizer's pad id and the mask with 0, as tokenizer.pad does.",
-        "In padded_batch, set padding_values to the pad id for the ids and to 0 for the mask.",
+        "Make the mask before padded_batch, and pad the mask with 0 and the ids with the pad id.",
     ),
     "labels-on-padding": (
         "08",

@@ -24,7 +24,8 @@ def check_cells(report: Report, batches: list[Summary], num_labels: int | None) 
         counts = np.array([batch.faults.get(code, 0) for batch in batches])
         if counts.any():
             first = np.flatnonzero(counts)[0]
-            report.add(code, f"{evidence.format(cells=counts.sum())}, first in batch {first}.")
+            found = evidence.format(cells=counts.sum())
+            report.add(code, f"{found}. Batch {first} is the first to show it.")
     if any(batch.boolean_blocks for batch in batches):
         report.unchecked.append("packing-leak under eager attention, where a boolean mask leaks")
     labels = np.unique(np.concatenate([batch.labels for batch in batches]))
