@@ -8,8 +8,9 @@
 # it learns at all. This course is about those rectangles. Afterwards you will have checked your
 # installation, read your first batch and solved your first exercise.
 #
-# About 10 minutes. Run a cell with Shift+Enter. Every lesson starts with the same set-up cell,
-# which seeds the random numbers and, the first time, downloads a model of 18 MB.
+# About 10 minutes. Run a cell with Shift+Enter. Where you see **Predict**, answer before you run
+# the next cell. Every lesson starts with the same set-up cell, which seeds the random numbers
+# and, the first time, downloads a model of 18 MB.
 
 # %% tags=["setup"]
 import importlib.util
@@ -25,7 +26,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -48,8 +51,8 @@ print(f"model: {settings.checkpoint}")
 # %% [markdown]
 # A saved model, named by its id, is called a *checkpoint*. The default one is BERT-tiny. It is a
 # real pretrained BERT with two layers where the usual one has twelve, small enough that every
-# lesson runs on a laptop without a GPU. If you have a GPU, fine-tuning uses it. To make the most
-# of one, set two environment variables before you start Jupyter:
+# lesson runs on a laptop without a GPU. If you have a GPU, training uses it. To make the most of
+# one, set two environment variables before you start Jupyter:
 # `BATCHLAB_MODEL=google-bert/bert-base-cased` for a larger BERT, and `BATCHLAB_SIZE=full` for all
 # the rows of each corpus.
 #
@@ -188,7 +191,8 @@ exercise.check(count_padding)
 # 3 by 10: one row for each example, as wide as the longest. Ten of its thirty cells are padding.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** How does the model know which cells are padding?
 #
 # <details><summary>Answer</summary>
@@ -197,7 +201,8 @@ exercise.check(count_padding)
 # the ids.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Why can a sentence of five words take more than five cells?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -122,9 +124,9 @@ exercise.check(pad_batch)
 # %% [markdown]
 # ## Truncation, and the traps in the arguments
 #
-# BERT has a learned vector for each position, 512 in all, so it cannot take a longer row.
-# *Truncation* cuts a row down to a limit. Padding and truncation are separate switches, and each
-# has a trap.
+# BERT has a learned vector for each position in a row, 512 in all, so it cannot take a longer
+# row. *Truncation* cuts a row down to a limit. Padding and truncation are separate switches, and
+# each has a trap.
 #
 # **Predict:** we tokenize a text of 600 words in four ways. Which of them give a row of 8 tokens?
 
@@ -144,8 +146,9 @@ assert widths == [602, 602, 8, 8]
 # %% [markdown]
 # Only the last two. `truncation=True` alone cuts to the limit in the tokenizer's own
 # configuration, and BERT-tiny's has none. `padding="max_length"` only ever lengthens a row.
-# Neither raises an error. That comes later, from the model, perhaps an hour into training when the
-# first long text turns up.
+# Neither raises an error. That comes later, from the model, perhaps an hour into training when
+# the first long text turns up. We load it in *eval mode*, which turns off the random noise that
+# it uses in training.
 
 # %%
 from transformers import AutoModel
@@ -242,8 +245,9 @@ with batchlab.expect_error(ValueError, "does not have a padding token"):
 # %% [markdown]
 # Since the mask hides padding anyway, any id will do. The custom is to borrow the end-of-text
 # token, EOS for short. Then only the mask can tell padding from a real end of text, and code that
-# goes by the id gets it wrong. The usual collator for language models is such code. It marks
-# padding with the label -100, which means "leave this out of the loss".
+# goes by the id gets it wrong. A *collator* is a function that joins examples into a batch, and
+# the usual one for language models is such code. It marks padding with the label -100, which
+# means "leave this out of the loss".
 #
 # **Predict:** this row ends with a real EOS and needs no padding. Will the model be taught to
 # produce that EOS?
@@ -335,7 +339,8 @@ assert (as_it_comes - alone).abs().max() > 0.1 and (renumbered - alone).abs().ma
 # look for left padding without `position_ids`, or a model that is not in eval mode.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** You pass `padding="max_length", max_length=128`. Are all rows 128 long?
 #
 # <details><summary>Answer</summary>
@@ -343,7 +348,8 @@ assert (as_it_comes - alone).abs().max() > 0.1 and (renumbered - alone).abs().ma
 # Not those that were longer to begin with. Padding never shortens a row, so add `truncation=True`.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Why is `input_ids != pad_id` a poor way to build a mask?
 #
 # <details><summary>Answer</summary>

@@ -25,7 +25,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -99,9 +101,8 @@ from torch.utils.data import DataLoader
 
 
 def tidy(dataset):
-    return dataset.remove_columns(["sentence1", "sentence2", "idx"]).rename_column(
-        "label", "labels"
-    )
+    numbers_only = dataset.remove_columns(["sentence1", "sentence2", "idx"])
+    return numbers_only.rename_column("label", "labels")
 
 
 def first_epoch(dataset, collate_fn=None):
@@ -154,10 +155,9 @@ with batchlab.expect_error(RuntimeError, "stack expects each tensor to be equal 
     first_epoch(tidy(tokenized).with_format("torch"))
 
 # %% [markdown]
-# That fault was made on purpose: `expect_error` prints the real message and lets the notebook go
-# on. A `DataLoader` turns a list of examples into a batch by calling a *collate function*, and the
-# default one only stacks. We need one that pads first. `DataCollatorWithPadding` does that, using
-# the tokenizer's pad id.
+# It fails. A `DataLoader` turns a list of examples into a batch by calling a *collate function*,
+# or collator, and the default one only stacks. We need one that pads first.
+# `DataCollatorWithPadding` does that, using the tokenizer's pad id.
 #
 # It has a fault of its own that nearly everyone meets once. Here we forget to tidy the columns.
 
@@ -239,9 +239,9 @@ batchlab.show_bars(padding, title=title, x="share of cells that are padding", fo
 assert list(padding.values()) == sorted(padding.values())
 
 # %% [markdown]
-# The bars grow with the batch size, up to the cost of padding every row to the longest in the
-# corpus. The more rows you draw, the likelier it is that one of them is among the longest in the
-# corpus. Lesson 10 breaks that link by putting rows of similar length together.
+# The bars grow with the batch size, because the more rows you draw, the likelier it is that one
+# of them is very long. In the end every row is padded to the longest in the corpus. Lesson 10
+# breaks that link by putting rows of similar length together.
 #
 # ## Does the model notice?
 #
@@ -281,7 +281,7 @@ assert logit_gap < 1e-4
 # %% [markdown]
 # Whatever difference there is comes from rounding. The attention mask keeps real tokens from
 # looking at padding, so the amount of padding cannot matter. The `.eval()` does matter: it turns
-# off dropout, which would make any two runs differ.
+# off *dropout*, the random zeroing of activations that would make any two runs differ.
 #
 # ## What it costs in time
 #
@@ -427,7 +427,8 @@ def explore(batch_size=16, multiple=1):
 # to the longest in the corpus. Only the collator knows which rows share a training batch.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** You switch from fixed to dynamic padding and a trained model's predictions change. What do
 # you check first?
 #
@@ -437,7 +438,8 @@ def explore(batch_size=16, multiple=1):
 # the width changes nothing beyond rounding.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Training on a TPU became much slower with dynamic padding. Why?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -159,8 +161,8 @@ for size, order in orders.items():
 
 # %% [markdown]
 # No. The shade shows an element's original place, dark for early and light for late. Under the
-# small buffers the strip still runs from dark to light, because nothing can come out more than `n
-# - 1` places early. Only a buffer as large as the data gives a full shuffle.
+# small buffers the strip still runs from dark to light, because nothing can come out more than
+# `n - 1` places early. Only a buffer as large as the data gives a full shuffle.
 #
 # ### Exercise: a shuffle buffer
 #
@@ -361,8 +363,8 @@ assert np.mean(classes["buffer of 100"]) < np.mean(classes["full shuffle"]) / 3
 
 # %% [markdown]
 # We train BERT-tiny for one epoch on each. The helpers do what lesson 05 writes out in full. For
-# now, all that matters is that the two runs have the same rows, model and settings. Each takes
-# about half a minute.
+# now, all that matters is that the two runs have the same rows, model and settings. This is the
+# lesson's one slow cell.
 #
 # **Predict:** how much *accuracy*, the share of validation rows classified rightly, will the small
 # buffer cost?
@@ -420,7 +422,8 @@ assert accuracy["buffer of 100"] <= 0.05 and accuracy["full shuffle"] > 0.2
 # Shuffle the file first, or use a buffer of a million.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** `fit` never finishes its first epoch. Why?
 #
 # <details><summary>Answer</summary>
@@ -428,7 +431,8 @@ assert accuracy["buffer of 100"] <= 0.05 and accuracy["full shuffle"] > 0.2
 # The dataset ends in `repeat()` and there is no `steps_per_epoch`, so the pass has no end.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Validation accuracy is far better than the accuracy on new data, and the split is
 # `shuffle`, `take`, `skip`. What happened?
 #

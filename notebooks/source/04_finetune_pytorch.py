@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -35,8 +37,8 @@ settings = batchlab.setup(frameworks=("torch",))
 # ## The batches
 #
 # The `sentiment` corpus labels remarks on films as negative or positive. `settings.subset` keeps
-# up to 10,000 training rows, so that a laptop finishes in under a minute. The pipeline is that of
-# lesson 02: tokenize without padding, and pad in the collator.
+# up to 10,000 training rows, so that a laptop soon finishes. The pipeline is that of lesson 02:
+# tokenize without padding, and pad in the collator.
 
 # %%
 from transformers import AutoTokenizer
@@ -58,15 +60,16 @@ from torch.utils.data import DataLoader
 from transformers import DataCollatorWithPadding
 
 collator, seeded = DataCollatorWithPadding(tokenizer), torch.Generator().manual_seed(0)
-train_loader = DataLoader(tokenized["train"], 32, True, collate_fn=collator, generator=seeded)
-validation_loader = DataLoader(tokenized["validation"], 64, collate_fn=collator)
+train_loader = DataLoader(
+    tokenized["train"], batch_size=32, shuffle=True, collate_fn=collator, generator=seeded
+)
+validation_loader = DataLoader(tokenized["validation"], batch_size=64, collate_fn=collator)
 batch = next(iter(train_loader))
 batchlab.show_batch(batch, tokenizer)
 
 # %% [markdown]
 # This is what the model gets in one step: 32 rows, many of them short phrases, and a label for
-# each. The third argument of the first loader turns shuffling on. Validation needs none, since its
-# order cannot change a score.
+# each. The validation loader does not shuffle, since its order cannot change a score.
 #
 # ## A score to beat
 #
@@ -130,9 +133,9 @@ assert abs(first_loss - np.log(2)) < 0.25
 # ## Optimiser and schedule
 #
 # The *optimiser* moves each weight against its gradient, by an amount that the *learning rate*
-# scales. AdamW is the usual one for BERT. The *schedule* changes the rate as training goes on. It
-# rises from zero during a *warm-up*, so that the random head's first gradients do not wreck the
-# pretrained weights, and then falls back to zero.
+# scales. AdamW is the usual one for BERT, and `fused=True` picks its fastest form. The *schedule*
+# changes the rate as training goes on. It rises from zero during a *warm-up*, so that the random
+# head's first gradients do not wreck the pretrained weights, and then falls back to zero.
 #
 # A small model needs a higher rate than a large one: about 3e-4 for BERT-tiny and 3e-5 for
 # BERT-base. `settings.learning_rate` follows the size of the model in use.
@@ -407,7 +410,8 @@ exercise.check(combine_losses)
 # No. That is ln 5, the loss of a head that knows nothing yet.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** What happens if you leave out `optimizer.zero_grad()`?
 #
 # <details><summary>Answer</summary>
@@ -416,7 +420,8 @@ exercise.check(combine_losses)
 # pushed by batches that it has already learned from.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** You accumulate over micro-batches of 16, 16 and 8 rows. By what do you multiply each loss?
 #
 # <details><summary>Answer</summary>

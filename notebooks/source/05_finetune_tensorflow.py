@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -461,7 +463,8 @@ with batchlab.expect_error(AttributeError, "has no attribute encode_plus"):
 # A cross-entropy metric that was given the name "accuracy". The model is improving.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Your custom loop pauses for seconds at many of its early steps. Why?
 #
 # <details><summary>Answer</summary>
@@ -470,7 +473,8 @@ with batchlab.expect_error(AttributeError, "has no attribute encode_plus"):
 # the width.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** You swap BERT's tokenizer for RoBERTa's, whose pad id is 1. What must change in
 # `padded_batch`?
 #

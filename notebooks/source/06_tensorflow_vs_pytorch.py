@@ -23,7 +23,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -164,9 +166,21 @@ exercise.check(largest_difference)
 # %% [markdown]
 # ## The same training steps
 #
-# Now twenty steps of AdamW in each. The defaults differ, so we give every setting: Keras has a
-# weight decay of 0.004 and an epsilon of 1e-7, and PyTorch has 0.01 and 1e-8. Both models stay in
-# eval mode, which leaves dropout off and does not stop them learning.
+# Now twenty steps of AdamW in each. Besides the learning rate, it has two settings that people
+# seldom give. *Weight decay* shrinks every weight a little at each step. *Epsilon* is a tiny
+# number that keeps the update from dividing by zero.
+#
+# **Predict:** do the two frameworks have the same defaults for them?
+
+# %%
+in_torch, in_keras = torch.optim.AdamW(head.parameters()).defaults, keras.optimizers.AdamW()
+print(f"PyTorch: weight decay {in_torch['weight_decay']}, epsilon {in_torch['eps']}")
+print(f"Keras:   weight decay {in_keras.weight_decay}, epsilon {in_keras.epsilon}")
+assert in_torch["weight_decay"] != in_keras.weight_decay and in_torch["eps"] != in_keras.epsilon
+
+# %% [markdown]
+# They do not, so a port that leaves them out has changed the training already. We give every
+# setting. Both models stay in eval mode, which leaves dropout off and does not stop them learning.
 
 # %%
 import copy
@@ -220,14 +234,14 @@ print(f"worst step ≈ {loss_gaps['same settings'].max():.0e}")
 assert loss_gaps["same settings"][0] < 1e-5 and loss_gaps["same settings"].max() > 1e-4
 
 # %% [markdown]
-# They start equal and drift, so the fault is in the update. A batch uses few rows of the embedding
-# table, and TensorFlow gives that table a *sparse* gradient: a list with one entry for each token
-# in the batch, in which a token that occurs twice has two entries. Adam squares the gradient.
-# Keras squares the entries and then adds them, where PyTorch adds and then squares. Making the
-# gradient dense first does the adding.
+# They start equal and drift, so the fault is in the update. The *embedding table* holds a vector
+# for each token of the vocabulary. A batch uses few of its rows, so TensorFlow gives it a
+# *sparse* gradient: a list with one entry for each token in the batch, in which a token that
+# occurs twice has two entries. Adam squares the gradient. Keras squares the entries and then adds
+# them, where PyTorch adds and then squares. Making the gradient dense first does the adding.
 #
-# One cause is left after that. Epsilon keeps Adam from dividing by zero, and the two frameworks
-# add it at different points of the formula. With a tiny epsilon it no longer matters where.
+# One cause is left after that. The two frameworks add epsilon at different points of Adam's
+# formula. With a tiny epsilon it no longer matters where.
 
 # %%
 loss_gaps["dense gradients"] = np.abs(keras_losses(1e-8, tf.convert_to_tensor) - reference)
@@ -314,8 +328,10 @@ assert abs(accuracy["PyTorch"] - accuracy["Keras"]) < 0.08
 
 # %% [markdown]
 # The curves share their bumps, because a batch that is hard for one model is hard for the other.
-# The scores end close, like those of the two PyTorch runs in lesson 04. Keras's time includes
-# several seconds of tracing at the start, which a longer run would hardly notice.
+# The scores end close, like those of the two PyTorch runs in lesson 04. So the causes that we
+# tracked down matter when you test a port, where they would hide a real mistake, and hardly at
+# all for the model that you end up with. Keras's time includes several seconds of tracing at the
+# start, which a longer run would hardly notice.
 #
 # When a port scores much worse than the original, then, look at the batches first.
 #
@@ -383,7 +399,8 @@ assert abs(accuracy["PyTorch"] - accuracy["Keras"]) < 0.08
 # No. Each has its own random number generator. Shuffle once, outside both.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Two ports agree on the first loss and drift apart afterwards. Where do you look?
 #
 # <details><summary>Answer</summary>
@@ -392,7 +409,8 @@ assert abs(accuracy["PyTorch"] - accuracy["Keras"]) < 0.08
 # first loss clears the data, the weights and the forward pass.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Why must dropout be off for the comparison, though you train with it?
 #
 # <details><summary>Answer</summary>

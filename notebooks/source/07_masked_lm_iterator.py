@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -158,9 +160,8 @@ class SecondDraft:
 mended = SecondDraft(np.arange(30), batch_size=2, sentence_len=6)
 epochs = {f"epoch {n}": [batch[:, 1:-1].ravel() for batch in mended] for n in (1, 2, 3)}
 batchlab.show_order(epochs, title="Each epoch draws a new order and offset")
-assert {token for _ in range(20) for batch in mended for token in batch[:, 1:-1].flat} == {
-    *range(30)
-}
+arrived = {token for _ in range(20) for batch in mended for token in batch[:, 1:-1].flat}
+assert arrived == set(range(30))
 assert len([0 for _ in mended for _ in mended]) == mended.num_batches**2
 
 # %% [markdown]
@@ -257,9 +258,17 @@ batchlab.show_batch(both, tokenizer, title="One piece hidden (row 0), and its wh
 assert chosen[1].sum() > chosen[0].sum() == 1
 
 # %% [markdown]
-# The collator does this when given `whole_word_mask=True` and examples tokenized with
-# `return_offsets_mapping=True`.
-#
+# The collator does this when given `whole_word_mask=True` and each token's place in the text, its
+# *offsets*. In 200 draws, the pieces of "unglamorous" are targets together or not at all.
+
+# %%
+options = {"whole_word_mask": True, "mask_replace_prob": 1.0, "random_replace_prob": 0.0}
+by_word = DataCollatorForLanguageModeling(tokenizer, return_tensors="np", **options)
+example = tokenizer("Padding is unglamorous but necessary", return_offsets_mapping=True)
+pieces = (by_word([example] * 200)["labels"] != -100)[:, words == words[5]]
+assert pieces.any() and (pieces.any(axis=1) == pieces.all(axis=1)).all()
+
+# %% [markdown]
 # ## Training in PyTorch
 #
 # `batchlab.MaskedLMBatches` is the second draft with the masking built in, in NumPy. We keep one
@@ -446,7 +455,8 @@ assert loss["Keras, after"] < loss["Keras, before"] - 0.1
 # Twenty. Each row takes 50 tokens of the stream, and nothing is subtracted first.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Why are some targets left unchanged?
 #
 # <details><summary>Answer</summary>
@@ -455,7 +465,8 @@ assert loss["Keras, after"] < loss["Keras, before"] - 0.1
 # every token, including those that look right.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Your held-out loss jumps up and down although the model is frozen and in eval mode. Why?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -149,9 +151,9 @@ batchlab.show_bars(all_o, title=title, x="accuracy of answering O everywhere", f
 assert all_o["padded to 128 with O"] > 0.98 > all_o["real words only"] > 0.9
 
 # %% [markdown]
-# About 99%. There are two lessons in that. Padding needs a label that no real word has, by custom
-# -100, and must be left out of every loss and score. And even then, accuracy is a poor measure
-# when one tag is so common. We will count whole names instead.
+# About 99%. Two things follow. Padding needs a label that no real word has, by custom -100, and
+# must be left out of every loss and score. And even then, accuracy is a poor measure when one tag
+# is so common. We will count whole names instead.
 #
 # ## From words to subwords
 #
@@ -412,7 +414,8 @@ assert entity_f1 > 0.2 and scores["entity F1, O everywhere"] == 0
 # The padding is being counted, as correct answers of `O`. The model is no better.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** A word is split into three pieces. How many of them does the model read, and how many does
 # the loss count?
 #
@@ -422,7 +425,8 @@ assert entity_f1 > 0.2 and scores["entity F1, O everywhere"] == 0
 # other two have the label -100.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Why does `input_fn` shuffle only in training?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -454,7 +456,8 @@ assert np.array_equal(again, predicted)
 # `setup`.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Your loader works on Linux and fails on a colleague's Mac with a pickling error. Why?
 #
 # <details><summary>Answer</summary>
@@ -463,7 +466,8 @@ assert np.array_equal(again, predicted)
 # that can be imported.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** A classifier reaches 69% accuracy. What do you ask before you are pleased?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -138,8 +140,8 @@ assert {*map(frozenset, bucketed(random))} != {*map(frozenset, plans["bucketed"]
 #
 # ## The same in each library
 #
-# A `DataLoader` takes a plan as its `batch_sampler`. `Trainer` has bucketing built in, under a
-# setting that used to be called `group_by_length=True`.
+# A `DataLoader` takes a plan as its `batch_sampler`. `Trainer`, from lesson 04, has bucketing
+# built in, under a setting that used to be called `group_by_length=True`.
 
 # %%
 import tempfile
@@ -302,8 +304,8 @@ assert accuracy["bucketed, two epochs"] > accuracy["shuffled"] > 0.2
 #
 # ## The ladder, on your machine
 #
-# Finally we time training steps on each rung, from the widest padding that BERT allows down to a
-# token budget. The time includes making the batches.
+# The ways of batching form a ladder, from the widest padding that BERT allows down to a token
+# budget. We time training steps on each rung. The time includes making the batches.
 
 # %%
 import time
@@ -392,7 +394,8 @@ batchlab.show_bars(speeds, title=title, x="examples a second", form="{:,.0f}")
 # and the pools, and so gives each epoch new batches.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** A bucketed run dies of lack of memory after 200 good steps. Why then?
 #
 # <details><summary>Answer</summary>
@@ -401,7 +404,8 @@ batchlab.show_bars(speeds, title=title, x="examples a second", form="{:,.0f}")
 # large as the first.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** A batch has 10 rows of 20 tokens and one of 100. How much of a budget does it use?
 #
 # <details><summary>Answer</summary>

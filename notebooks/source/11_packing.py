@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -410,7 +412,8 @@ batchlab.show_bars(
 # will be alone when the model is used.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Your packed model works, until you ask for attention maps and its outputs change. Why?
 #
 # <details><summary>Answer</summary>
@@ -419,7 +422,8 @@ batchlab.show_bars(
 # it additive.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Why not pack a whole batch into one long row?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -232,7 +234,8 @@ batchlab.show_order(
     {name: [values] for name, values in labels.items()}, title=title, x="order of arrival"
 )
 mixing = [np.mean([len(set(x[n : n + 32])) for n in range(0, len(x), 32)]) for x in labels.values()]
-print("classes in a batch of 32:", *(f"≈ {classes:.0f}" for classes in mixing))
+for name, classes in zip(labels, mixing, strict=True):
+    print(f"{name}: ≈ {classes:.0f} of the 77 classes in a batch of 32")
 assert mixing[0] < 2 and mixing[1] < 0.7 * mixing[2]
 
 # %% [markdown]
@@ -260,7 +263,8 @@ assert sorted(torch.cat(seen).tolist()) == list(range(len(intents)))
 # ## A script for several processes
 #
 # This is a whole training script, and you can take it to a cluster. `torchrun` starts it once for
-# each rank, and `DistributedDataParallel` averages the gradients. Three details matter.
+# each rank, and `DistributedDataParallel` averages the gradients. The ranks talk through NCCL on
+# GPUs and through gloo on CPUs. Three details matter.
 #
 # - Under a token budget, ranks have unequal batches, so each loss is weighted by its share of the
 #   rows, as in lesson 04.
@@ -550,7 +554,8 @@ os.chdir(home)
 # yields all of it.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Your accuracy on eight GPUs differs slightly from the same model's on one. Why?
 #
 # <details><summary>Answer</summary>
@@ -559,7 +564,8 @@ os.chdir(home)
 # averaged although their shares differ.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** A job hangs at the end of its first epoch, with no error. What is the likely cause?
 #
 # <details><summary>Answer</summary>

@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -119,6 +121,7 @@ by_padding = {
     f"row {n}: {padding[n]} cells of padding": change[n] for n in np.argsort(padding, kind="stable")
 }
 batchlab.show_bars(by_padding, title="Case 2", x="change in the output, in the batch against alone")
+assert [gap > 1e-4 for gap in change] == [cells > 0 for cells in padding]
 
 # %% [markdown]
 # A row's output changes if it has any padding, and not otherwise. The attention mask was thrown
@@ -148,8 +151,9 @@ sick = examples.shuffle(800, seed=0).padded_batch(8).map(with_mask)
 batchlab.show_batch(next(iter(sick)), tokenizer, title="Case 3")
 
 # %% [markdown]
-# Every grey cell has a cross. The ones were made after the padding, so they cover it too. Make the
-# mask first, and let `padded_batch` pad it with zeros.
+# Every grey cell has a cross. The ones were made after the padding, so they cover it too. The
+# model would read the padding just as in case 2, and a check for a missing mask would pass. Make
+# the mask first, and let `padded_batch` pad it with zeros.
 
 # %%
 masked = examples.map(with_mask)
@@ -158,6 +162,11 @@ confirm(sick, "wrong-mask", mended=healthy)
 
 # %% [markdown]
 # ## Case 4: a tagger with a wonderful accuracy
+#
+# This pipeline gives each word of a post a tag, as in lesson 08. Its collator was told to pad the
+# labels with 0, like the ids. The picture writes each cell's tag beneath its token.
+#
+# **Predict:** tag 0 is `O`, for a word that is no part of a name. What will that do to the score?
 
 # %%
 from datasets import Dataset
@@ -199,7 +208,7 @@ exercise.check(mend_labels)
 # exercise.solution()
 
 # %% [markdown]
-# ## Case 5: a loss that falls and a model that knows nothing
+# ## Case 5: a model that learns nothing
 #
 # Some faults are not in any one batch. This picture shows the labels of the whole epoch, in the
 # order that they arrive.
@@ -214,8 +223,8 @@ sick = masked.shuffle(16, seed=0).padded_batch(8)
 batchlab.show_order({"labels": [np.concatenate(labels_of(sick))]}, title="Case 5")
 
 # %% [markdown]
-# They climb from the first class to the last. There is a shuffle, but a buffer of 16 cannot undo a
-# sorted file.
+# They climb from the first class to the last. There is a shuffle, but a buffer of 16 cannot undo
+# a sorted file. Lesson 03 shows what that does to the score.
 
 # %%
 confirm(sick, "sorted-labels", mended=healthy)
@@ -224,7 +233,8 @@ confirm(sick, "sorted-labels", mended=healthy)
 # ## Case 6: shuffled, and yet
 #
 # Here the rows were mixed once, and the pipeline shuffles in every epoch as well. We draw the
-# labels of a small version, for two epochs.
+# labels of a small version, for two epochs. Pick a batch in the first strip, and look for it in
+# the second.
 
 # %%
 mixed = masked.shuffle(800, seed=0, reshuffle_each_iteration=False)
@@ -294,7 +304,7 @@ exercise.check(leaked_rows)
 # ## Case 8: a masked LM that stops improving
 #
 # To save time, the masking was moved into `map`. The picture shows one message as the model meets
-# it in three epochs.
+# it in three epochs. A pink cell is a token that the model is asked to predict, as in lesson 07.
 
 # %%
 from transformers import DataCollatorForLanguageModeling
@@ -406,7 +416,8 @@ assert "one-shot" in batchlab.audit(simplified(), tokenizer).codes
 # only across batches, epochs or splits.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** `audit` reports `frozen-order` for your validation loader. Is that a fault?
 #
 # <details><summary>Answer</summary>
@@ -414,7 +425,8 @@ assert "one-shot" in batchlab.audit(simplified(), tokenizer).codes
 # No. Evaluation should keep its order and its masks. Pass `training=False`.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** Three of your 3,000 validation texts are also in training. Is that a leak?
 #
 # <details><summary>Answer</summary>

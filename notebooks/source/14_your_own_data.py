@@ -24,7 +24,9 @@ if importlib.util.find_spec("batchlab") is None:  # as on Colab
             "batchlab is not installed. Run `pip wheel --no-deps .` in the course's folder, "
             "or ask your teacher for that wheel. Put it beside this notebook and run again."
         )
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", source], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--use-pep517", source]
+    if (pip := subprocess.run(install, capture_output=True, text=True)).returncode:
+        raise SystemExit(f"batchlab could not be installed from {source}:\n{pip.stderr[-2000:]}")
     importlib.invalidate_caches()
 
 import batchlab
@@ -193,13 +195,15 @@ lengths = np.array([len(ids) for ids in whole["input_ids"]])
 limits = [16, 32, 64, 128, 256, 512]
 max_length = next((n for n in limits if (lengths > n).mean() <= 0.01), 512)
 
-print(*(f"{n} cuts {(lengths > n).mean():.1%}" for n in limits), sep=", ")
+for n in limits:
+    print(f"a limit of {n:3} cuts {(lengths > n).mean():5.1%} of the rows")
 title = f"A limit of {max_length} leaves {(lengths <= max_length).mean():.1%} of the rows whole"
 batchlab.show_lengths(lengths, title=title, limits=[n for n in limits if n <= max_length])
 
 # %% [markdown]
 # We take the smallest of the usual limits that cuts at most one row in a hundred, and never more
-# than BERT's 512.
+# than BERT's 512. If even that cuts many of yours, the model reads only their beginnings, so
+# check that the label can be told from there.
 #
 # ### Exercise: choose a limit
 #
@@ -255,7 +259,8 @@ assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}
 # %% [markdown]
 # We take buckets, which work in both frameworks and save most of the padding. In a short run they
 # can cost accuracy, as lesson 10 showed, so try `order="shuffled"` as well. Before spending any
-# time on training, we audit the batches.
+# time on training, we audit the batches. A finding comes with its remedy, and lesson 13 explains
+# each.
 
 # %%
 batches = batchlab.Batches(train_rows, pad_id=0, batch_size=32, order="bucketed")
@@ -316,7 +321,8 @@ batchlab.show_curves(
 )
 
 # %% [markdown]
-# Expect waves. A bucket of long texts is usually harder than one of short texts.
+# Expect waves, since each batch holds texts of one length and some lengths are harder than
+# others. Go by the trend. If it stays level, the model is learning nothing.
 #
 # ## The score, and the errors
 #
@@ -334,10 +340,8 @@ if TAGGING:
     print(f"entity F1 ≈ {f1_score(*as_names):.2f}")
 
 truth, guesses = all_labels(validation), np.hstack(predicted)
-accuracy, majority = (
-    (guesses == truth).mean(),
-    (truth == np.bincount(all_labels(train)).argmax()).mean(),
-)
+accuracy = (guesses == truth).mean()
+majority = (truth == np.bincount(all_labels(train)).argmax()).mean()
 print(f"accuracy ≈ {accuracy:.2f}, against the majority guess of {majority:.2f}")
 assert FILE or accuracy > majority + 0.1
 
@@ -389,13 +393,11 @@ print(*sorted(path.name for path in results.iterdir()))
 # limit, and keep their order. Here we do it for one made-up row.
 
 # %%
-new = [[["a", "warm", "and", "clever", "film"] if TAGGING else "a warm and clever film"]] * len(
-    inputs
-)
+text = "a warm and clever film"
+new = [[text.split() if TAGGING else text] for _ in inputs]
 encoded = tokenizer(*new, is_split_into_words=TAGGING, truncation=True, max_length=max_length)
-in_order = batchlab.Batches(
-    Dataset.from_dict(dict(encoded)), pad_id=0, batch_size=64, order="sequential"
-)
+new_rows = Dataset.from_dict(dict(encoded))
+in_order = batchlab.Batches(new_rows, pad_id=0, batch_size=64, order="sequential")
 answer = np.argmax(logits_of(in_order)[0][0], axis=-1)
 numbers = batchlab.tags_for_words(answer, encoded.word_ids(), 5) if TAGGING else [answer]
 print(*(names[number] for number in numbers))
@@ -439,7 +441,8 @@ print(*(names[number] for number in numbers))
 # never find it.
 #
 # </details>
-#
+
+# %% [markdown]
 # **2.** Your labels are 1, 2 and 5. How many outputs does the model need?
 #
 # <details><summary>Answer</summary>
@@ -447,7 +450,8 @@ print(*(names[number] for number in numbers))
 # Three, once they are numbered 0, 1 and 2. Keep the list of names, to turn predictions back.
 #
 # </details>
-#
+
+# %% [markdown]
 # **3.** One text in your file has 3,000 tokens and the rest have under 60. What limit do you
 # choose?
 #
