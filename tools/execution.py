@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,10 @@ def read_lesson(number: str) -> nbformat.NotebookNode:
 
 
 def execute(
-    notebook: nbformat.NotebookNode, folder: Path, settings: Mapping[str, str] | None = None
+    notebook: nbformat.NotebookNode,
+    folder: Path,
+    settings: Mapping[str, str] | None = None,
+    python: Path = Path(sys.executable),
 ) -> None:
     """Fill in the notebook's outputs, and raise at the first cell that fails."""
     client = NotebookClient(
@@ -41,6 +45,8 @@ def execute(
         record_timing=False,
         coalesce_streams=True,
     )
+    kernel: Any = client.create_kernel_manager()
+    kernel.kernel_spec.argv[0] = str(python)
     client.execute(cwd=str(folder), env={**os.environ, **(settings or {})})
 
 

@@ -32,6 +32,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: python -m pip install --editable ".[dev]"
+      - run: python -m pip install --use-pep517 --editable ".[dev]"
       # Strict here too: a library that rewords an error leaves a lesson's output out of date.
       - run: python -m pytest --nbval

@@ -1,0 +1,43 @@
+"""Starting JupyterLab as a learner would, for a test."""
+
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+/lab/tree/\S+\?token=\w+")
+PATIENCE_SECONDS = 180
+
+
+def _listens(address: str) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(address).port)) == 0
+
+
+@contextlib.contextmanager
+def running_lab(*command: str | Path, folder: Path) -> Iterator[str]:
+    """Yields the address that the command prints. The user's Jupyter settings are left alone."""
+    with tempfile.TemporaryDirectory() as private, open(Path(private, "log"), "w") as log:
+        environment = os.environ | {"JUPYTER_CONFIG_DIR": private, "JUPYTER_RUNTIME_DIR": private}
+        server = subprocess.Popen(
+            [*command, "--no-browser"], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        try:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while True:
+                printed = Path(log.name).read_text(errors="replace")
+                if (found := ADDRESS.search(printed)) and _listens(found[0]):
+                    break
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"JupyterLab did not start:\n{printed}")
+                time.sleep(0.2)
+            yield found[0]
+        finally:
+            server.terminate()
+            server.wait()
