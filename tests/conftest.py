@@ -1,3 +1,4 @@
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -69,3 +70,21 @@ def serve():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def page():
+    """A page of headless Chromium, which can reach nothing but loopback."""
+    from playwright.sync_api import expect, sync_playwright
+
+    names = ("chromium", "google-chrome", "chromium-browser")
+    if not (browser := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs chromium or google-chrome on PATH")
+    no_lookups = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    expect.set_options(timeout=240_000)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=browser, args=[no_lookups])
+        page = chromium.new_page(viewport={"width": 1500, "height": 1100})
+        page.set_default_timeout(240_000)
+        yield page
+        chromium.close()

@@ -1,0 +1,85 @@
+"""A learner's first minutes, in a real JupyterLab. Screenshots go to pytest's temporary folder."""
+
+import base64
+import io
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+from playwright.sync_api import expect
+
+import course
+from tools.serving import running_lab
+
+pytestmark = pytest.mark.skipif(
+    Path(sys.prefix).resolve() != course.VENV.resolve(),
+    reason="course.py would install a .venv; run this through python3 course.py test",
+)
+OPTIONS = [
+    "--LabApp.news_url=None",  # or the server asks the web for news and updates
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+
+
+def choose(page, menu, *entries):
+    page.get_by_role("menubar").get_by_text(menu, exact=True).click()
+    for entry in entries:
+        page.locator(".lm-Menu").get_by_text(entry, exact=True).click()
+
+
+def cell_with(page, text):
+    return page.locator(".jp-CodeCell:visible", has_text=text)
+
+
+def height(data_url):
+    return len(imread(io.BytesIO(base64.b64decode(data_url.partition(",")[2]))))
+
+
+def answer(page, cell, body):
+    code = f"def round_up_width(lengths, multiple): return {body}\nexercise.check(round_up_width)"
+    cell.locator(".cm-content").click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text(code)
+    page.keyboard.press("ControlOrMeta+Enter")
+
+
+def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(page, tmp_path):
+    lab = [sys.executable, course.__file__, "lab", "--folder", tmp_path / "mine", *OPTIONS]
+    with running_lab(*lab, folder=tmp_path) as address:
+        page.goto(address)
+        expect(page.get_by_role("heading", name="00 · Start here")).to_be_visible()
+        page.locator(".jp-DirListing-item", has_text="02_fixed").dblclick()
+        expect(page.get_by_role("heading", name="02 · Fixed against")).to_be_visible()
+        expect(page.locator(".jp-Notebook-ExecutionIndicator:visible")).to_have_attribute(
+            "data-status", "idle"
+        )
+        choose(page, "Run", "Run All Cells")
+
+        explorer = cell_with(page, "def explore")
+        picture, handle = explorer.locator("img"), explorer.locator(".noUi-handle")
+        expect(explorer.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\d"))
+        explorer.scroll_into_view_if_needed()  # cells out of sight are not drawn
+        expect(picture).to_be_visible()
+
+        drawn = picture.get_attribute("src")
+        handle.press("Home")
+        expect(explorer.locator(".widget-readout")).to_have_text("1")
+        expect(picture).not_to_have_attribute("src", drawn)
+        assert height(picture.get_attribute("src")) < height(drawn) / 2
+
+        exercise = cell_with(page, "def round_up_width")
+        verdict = exercise.locator(".jp-OutputArea")
+        expect(verdict).to_contain_text("not attempted yet")
+        answer(page, exercise, "max(lengths) // multiple * multiple")
+        expect(verdict).to_contain_text(re.compile("not yet.*smallest input", re.DOTALL))
+        page.screenshot(path=tmp_path / "light.png")
+        answer(page, exercise, "-(-max(lengths) // multiple) * multiple")
+        expect(verdict).to_contain_text("right on all")
+
+        choose(page, "Settings", "Theme", "JupyterLab Dark")
+        expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        page.screenshot(path=tmp_path / "dark.png")
