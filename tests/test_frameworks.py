@@ -32,6 +32,11 @@ def test_one_seed_gives_one_order_in_numpy_torch_and_tensorflow(tf, lengths, see
                 np.testing.assert_array_equal(as_arrays((features, labels))[name], values)
 
 
+def test_the_autotuner_stays_off_under_later_stages(tf):
+    dataset = to_tf_dataset(Batches(numbered([3] * 4), pad_id=0, batch_size=2))
+    assert dataset.prefetch(2).options().autotune.enabled is False
+
+
 def test_set_epoch_reaches_the_batches_through_loader_and_sampler():
     batches = Batches(numbered(random_lengths(20)), pad_id=0, batch_size=4)
     batches.set_epoch(5)

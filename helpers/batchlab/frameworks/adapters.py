@@ -75,7 +75,11 @@ def to_tf_dataset(batches: Epochs, *, keep: Sequence[str] = ()) -> tf.data.Datas
     dataset = tf.data.Dataset.from_generator(
         lambda: map(convert, batches), output_signature=signature
     )
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    # A generator has nothing to tune, and an epoch's end can wait seconds for the tuner to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    known_length = tf.data.experimental.assert_cardinality(len(batches))
+    return dataset.apply(known_length).with_options(options)
 
 
 def _target_positions(labels: np.ndarray) -> np.ndarray:
