@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
+
 import batchlab
-from benchmarks.common import alternate, multiple, report_speedup, some_rows
+from benchmarks.common import alternate, multiple, report, report_speedup, some_rows, spread
 
 
 def run() -> None:
@@ -20,10 +22,17 @@ def run() -> None:
     }
     model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 77)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(optimizer=keras.optimizers.AdamW(1e-4), loss=loss, jit_compile=False)
     fit = partial(model.fit, verbose=0, shuffle=False)
-    fit(datasets["ours"])
-    seconds = alternate({name: partial(fit, x.prefetch(2)) for name, x in datasets.items()}, 3)
+    sides = {name: partial(fit, dataset.prefetch(2)) for name, dataset in datasets.items()}
+
+    def timed(optimizer: keras.Optimizer) -> dict[str, np.ndarray]:
+        model.compile(optimizer=optimizer, loss=loss, jit_compile=False)
+        alternate(sides, 1)  # traces, and fills the cache
+        return alternate(sides, 5)
+
+    seconds = timed(keras.optimizers.AdamW(1e-4))
     report_speedup(
         "Keras `fit` on `intents`, against fixed 128", seconds["fixed"], seconds["ours"], 3
     )
+    seconds = timed(keras.optimizers.SGD(1e-4))
+    report("The same, with SGD for AdamW", f"{spread(seconds['fixed'] / seconds['ours'])} times")
