@@ -12,6 +12,7 @@ import numpy as np
 from batchlab.arrays import to_numpy
 
 SIZES, TRIES_A_SIZE = range(1, 9), 6
+IMPORTS = {"random": "import random\n", "np": "import numpy as np\n"}
 Random = np.random.RandomState
 
 
@@ -48,7 +49,10 @@ class Exercise:
 
     @property
     def solution_source(self) -> str:
-        return inspect.getsource(self._answer)
+        """Ready to paste into any lesson, whatever that has imported."""
+        source = inspect.getsource(self._answer)
+        imports = "".join(line for name, line in IMPORTS.items() if f"{name}." in source)
+        return f"{imports}\n\n{source}" if imports else source
 
     def __repr__(self) -> str:
         return f"<exercise {self.name}: use .check({self.name}), .hint() or .solution()>"
