@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import batchlab
-from batchlab.settings import Settings, data_setting
+from batchlab.course.settings import Settings, data_setting
 
 TEXTS = {"pairs": ["sentence1", "sentence2"], "intents": ["text"], "sentiment": ["sentence"]}
 

@@ -3,7 +3,7 @@ import json
 import re
 from urllib.parse import unquote_plus, urlsplit
 
-from batchlab.bundled import SAMPLE
+from batchlab.course.bundled import SAMPLE
 
 
 def like_the_hub(request):

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import batchlab
 from batchlab import Batches, audit
-from batchlab.arrays import KERAS_NAMES
 from batchlab.auditing.remedies import REMEDIES
+from batchlab.batch.arrays import KERAS_NAMES
 from support import numbered, plain
 
 RANDOM = np.random.RandomState(0)

@@ -6,7 +6,7 @@ import urllib.request
 import nbformat
 import pytest
 
-from batchlab.cli import main
+from batchlab.course.cli import main
 from tools.execution import lesson_paths
 from tools.serving import running_lab
 

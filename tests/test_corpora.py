@@ -4,7 +4,7 @@ import threading
 import pytest
 
 import batchlab
-from batchlab.bundled import SAMPLE
+from batchlab.course.bundled import SAMPLE
 from fake_hub import like_the_hub
 from support import python
 

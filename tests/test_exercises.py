@@ -10,7 +10,7 @@ import torch
 from sklearn.metrics import matthews_corrcoef
 
 from batchlab import exercise
-from batchlab.exercises import NAMES
+from batchlab.course.exercises import NAMES
 
 
 def chunks(items, size):

@@ -7,7 +7,7 @@ from transformers import AutoModelForMaskedLM, AutoModelForPreTraining
 
 import batchlab
 from batchlab import Batches, MaskedLMBatches, to_dataloader, to_tf_dataset
-from batchlab.arrays import as_arrays
+from batchlab.batch.arrays import as_arrays
 from support import ORDERS, members, numbered, python, random_lengths, seeded, some_lengths
 
 

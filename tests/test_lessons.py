@@ -7,10 +7,10 @@ import nbformat
 import pytest
 
 import batchlab
-from batchlab.bundled import SAMPLE
-from batchlab.corpora import CORPORA
-from batchlab.exercises import NAMES
-from batchlab.lessons import copy_lessons
+from batchlab.course.bundled import SAMPLE
+from batchlab.course.corpora import CORPORA
+from batchlab.course.exercises import NAMES
+from batchlab.course.lessons import copy_lessons
 from support import python
 from tools.build_lessons import disagreements
 from tools.execution import NOTEBOOKS, execute, lesson_paths, read_lesson

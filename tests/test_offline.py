@@ -3,9 +3,9 @@ import re
 import pytest
 
 import batchlab
-from batchlab import doctor
-from batchlab.checkpoints import checkpoint_file
-from batchlab.offline import TOKENIZERS
+from batchlab.course import doctor
+from batchlab.course.checkpoints import checkpoint_file
+from batchlab.course.offline import TOKENIZERS
 from fake_hub import like_the_hub
 from support import python
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import batchlab
-from batchlab.bundled import SAMPLE
+from batchlab.course.bundled import SAMPLE
 from support import python
 
 TEXTS = {

@@ -1,7 +1,7 @@
 import pytest
 
 import batchlab
-from batchlab.checkpoints import learning_rate_for
+from batchlab.course.checkpoints import learning_rate_for
 from support import numbered, python
 
 

@@ -13,7 +13,7 @@ from shutil import copyfile
 import nbformat
 
 import batchlab
-from batchlab.lessons import exercise_name
+from batchlab.course.lessons import exercise_name
 from tools.execution import ROOT, lesson_paths
 
 THEME = ROOT / "tools" / "site_theme"

@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 import torch
 
-from batchlab.checkpoints import fetch_bert
-from batchlab.settings import TINY_BERT
+from batchlab.course.checkpoints import fetch_bert
+from batchlab.course.settings import TINY_BERT
 from tools.execution import read_lesson
 
 

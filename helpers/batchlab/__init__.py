@@ -3,25 +3,25 @@
 from batchlab.auditing import audit
 from batchlab.batching.batches import Batches
 from batchlab.batching.masked_lm import MaskedLMBatches
-from batchlab.batching.tags import align_tags, tags_for_words
-from batchlab.corpora import dataset_path, load_corpus
-from batchlab.exercises import exercise
-from batchlab.faults import expect_error
+from batchlab.course.corpora import dataset_path, load_corpus
+from batchlab.course.exercises import exercise
+from batchlab.course.expected_errors import expect_error
+from batchlab.course.settings import TINY_BERT
+from batchlab.course.startup import setup
+from batchlab.encoding.tags import align_tags, tags_for_words
 from batchlab.files.conll import read_conll
-from batchlab.files.spreadsheet import write_table
 from batchlab.files.table import read_table
+from batchlab.files.writing import write_table
 from batchlab.frameworks.adapters import to_dataloader, to_tf_dataset
-from batchlab.frameworks.keras_training import (
+from batchlab.frameworks.keras_models import (
     load_keras_backbone,
     load_keras_classifier,
     load_keras_masked_lm,
-    train_keras,
 )
+from batchlab.frameworks.keras_training import train_keras
 from batchlab.frameworks.torch_training import predict_torch, torch_logits, torch_loss, train_torch
 from batchlab.pictures.batch import show_batch, show_padding
 from batchlab.pictures.charts import show_bars, show_curves, show_lengths, show_matrix, show_order
-from batchlab.settings import TINY_BERT
-from batchlab.startup import setup
 
 __all__ = [
     "TINY_BERT",

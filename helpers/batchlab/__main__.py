@@ -1,3 +1,3 @@
-from batchlab.cli import main
+from batchlab.course.cli import main
 
 raise SystemExit(main())

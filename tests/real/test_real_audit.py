@@ -8,7 +8,7 @@ from datasets import Dataset
 from torch.utils.data import DataLoader
 
 import batchlab
-from batchlab.corpora import CORPORA
+from batchlab.course.corpora import CORPORA
 
 
 def encoded(name, split, tokenizer):

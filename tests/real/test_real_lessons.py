@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchlab.settings import TINY_BERT, model_setting, size_setting
+from batchlab.course.settings import TINY_BERT, model_setting, size_setting
 from tools.execution import evaluate, lesson_paths, read_lesson
 
 # An expression in the lesson's own variables, and the range that its value must lie in.

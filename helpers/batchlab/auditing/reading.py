@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchlab.arrays import as_arrays, is_masked_lm
 from batchlab.auditing.summary import Summary, summarise
+from batchlab.batch.arrays import as_arrays, is_masked_lm
 from batchlab.batching.epochs import Epochs
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import IGNORED, Batch, pad_is_ambiguous, token_labels
+from batchlab.batch.arrays import IGNORED, Batch, pad_is_ambiguous, token_labels
 
 BLOCKING = -1e4  # the mildest value in common use that still blocks attention
 

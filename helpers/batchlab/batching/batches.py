@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.arrays import Batch
+from batchlab.batch.arrays import Batch
 from batchlab.batching.epochs import Epochs, Ticket
 from batchlab.batching.packing import pack
 from batchlab.batching.padding import pad, round_up

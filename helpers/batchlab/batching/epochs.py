@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlab.arguments import whole_number
-from batchlab.arrays import Batch
+from batchlab.batch.arrays import Batch
 from batchlab.batching.plan import Plan
 from batchlab.batching.state import Position, read_state, write_state
 

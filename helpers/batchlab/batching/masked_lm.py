@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.arrays import Batch
+from batchlab.batch.arrays import Batch
 from batchlab.batching.epochs import Epochs, Ticket
 from batchlab.batching.masking import choose_targets, corrupt
 from batchlab.batching.plan import ByCount, Plan

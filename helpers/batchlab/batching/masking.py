@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchlab.arrays import IGNORED
+from batchlab.batch.arrays import IGNORED
 
 
 def choose_targets(

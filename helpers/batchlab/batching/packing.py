@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchlab.arrays import Batch
+from batchlab.batch.arrays import Batch
 from batchlab.batching.storage import PADDING_CELL, TokenStore
 
 BLOCKED = np.finfo(np.float32).min

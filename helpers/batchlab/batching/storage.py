@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchlab.arrays import IGNORED
+from batchlab.batch.arrays import IGNORED
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchlab.arrays import IGNORED, KERAS_NAMES, Batch
+from batchlab.batch.arrays import IGNORED, KERAS_NAMES, Batch
 from batchlab.batching.epochs import Epochs
 from batchlab.batching.masked_lm import MaskedLMBatches
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from batchlab.arrays import Batch
+from batchlab.batch.arrays import Batch
 from batchlab.batching.epochs import Epochs, Ticket
 from batchlab.batching.state import Position, write_state
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchlab.arguments import whole_number
-from batchlab.arrays import IGNORED, to_numpy
+from batchlab.batch.arrays import IGNORED, to_numpy
 
 if TYPE_CHECKING:
     import torch

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from batchlab.arguments import whole_number
-from batchlab.arrays import IGNORED, Batch, is_masked_lm, token_labels
+from batchlab.batch.arrays import IGNORED, Batch, is_masked_lm, token_labels
 from batchlab.pictures.canvas import PALETTE, add_legend, drawable, listed, name_axes, new_picture
 from batchlab.pictures.cells import PADDING, cell_kinds, drawable_batch, mask_disagrees
 

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import IGNORED, Batch, as_arrays, is_masked_lm, pad_is_ambiguous, token_labels
+from batchlab.batch.arrays import (
+    IGNORED,
+    Batch,
+    as_arrays,
+    is_masked_lm,
+    pad_is_ambiguous,
+    token_labels,
+)
 
 REAL, SPECIAL, PADDING, MASKED, IGNORED_LABEL = range(5)  # the order of the palette
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from batchlab.arrays import to_numpy
+from batchlab.batch.arrays import to_numpy
 from batchlab.pictures.canvas import (
     PALETTE,
     SERIES,

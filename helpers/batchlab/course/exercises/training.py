@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.exercises.checking import Exercise, Random, differs, mistaken_for
+from batchlab.course.exercises.checking import Exercise, Random, differs, mistaken_for
 
 
 def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> float:

@@ -5,8 +5,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from batchlab import hub
 from batchlab.arguments import first_line
+from batchlab.course import hub
 
 
 def checkpoint_file(checkpoint: str, name: str) -> Path:

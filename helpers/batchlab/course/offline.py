@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from batchlab import hub, settings
 from batchlab.arguments import first_line
-from batchlab.corpora import CORPORA, in_folder
+from batchlab.course import hub, settings
+from batchlab.course.corpora import CORPORA, in_folder
 
 TOKENIZERS = ("google-bert/bert-base-cased", "openai-community/gpt2")
 

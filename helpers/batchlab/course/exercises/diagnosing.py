@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.exercises.checking import Exercise, Random, differs, lengths_case, lost_or_repeated
+from batchlab.course.exercises.checking import (
+    Exercise,
+    Random,
+    differs,
+    lengths_case,
+    lost_or_repeated,
+)
 
 
 def mend_labels(labels: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchlab import hub
 from batchlab.arguments import first_line, one_of
-from batchlab.bundled import SAMPLE
-from batchlab.settings import data_setting
+from batchlab.course import hub
+from batchlab.course.bundled import SAMPLE
+from batchlab.course.settings import data_setting
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict

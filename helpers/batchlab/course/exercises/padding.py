@@ -4,8 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import to_numpy
-from batchlab.exercises.checking import Exercise, differs, lengths_case, mistaken_for, rows_case
+from batchlab.batch.arrays import to_numpy
+from batchlab.course.exercises.checking import (
+    Exercise,
+    differs,
+    lengths_case,
+    mistaken_for,
+    rows_case,
+)
 
 
 def count_padding(lengths: list[int]) -> int:

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from batchlab.exercises.checking import Exercise, differing_rows, lost_or_repeated
+from batchlab.course.exercises.checking import Exercise, differing_rows, lost_or_repeated
 
 
 def make_batches(rows: list[int], batch_size: int, drop_last: bool) -> list[list[int]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.exercises.checking import Exercise, Random, differs, mistaken_for
+from batchlab.course.exercises.checking import Exercise, Random, differs, mistaken_for
 
 
 def first_subword_labels(word_ids: list[int | None], tags: list[int]) -> list[int]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import to_numpy
-from batchlab.exercises.checking import Exercise, Random, differing_rows, differs
+from batchlab.batch.arrays import to_numpy
+from batchlab.course.exercises.checking import Exercise, Random, differing_rows, differs
 
 
 def cut_windows(stream: list[int], length: int, cls_id: int, sep_id: int) -> list[list[int]]:

@@ -3,7 +3,7 @@
 import importlib
 
 from batchlab.arguments import one_of
-from batchlab.exercises.checking import Exercise
+from batchlab.course.exercises.checking import Exercise
 
 _SUBJECTS = {
     "padding": "count_padding pad_batch truncate real_share round_up_width",
@@ -22,5 +22,5 @@ NAMES = {name: subject for subject, names in _SUBJECTS.items() for name in names
 def exercise(name: str) -> Exercise:
     """An exercise, with `check`, `hint` and `solution`."""
     subject = NAMES[one_of("The exercise", name, NAMES)]
-    exercises = importlib.import_module(f"batchlab.exercises.{subject}").EXERCISES
+    exercises = importlib.import_module(f"batchlab.course.exercises.{subject}").EXERCISES
     return next(found for found in exercises if found.name == name)

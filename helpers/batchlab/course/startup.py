@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from batchlab import settings
 from batchlab.arguments import one_of, whole_number
-from batchlab.checkpoints import fetch_bert, learning_rate_for
-from batchlab.offline import use_offline_folder
+from batchlab.course import settings
+from batchlab.course.checkpoints import fetch_bert, learning_rate_for
+from batchlab.course.offline import use_offline_folder
 
 
 def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.Settings:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from batchlab import settings
-from batchlab.doctor import doctor
-from batchlab.lessons import copy_lessons
-from batchlab.offline import prefetch
+from batchlab.course import settings
+from batchlab.course.doctor import doctor
+from batchlab.course.lessons import copy_lessons
+from batchlab.course.offline import prefetch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import to_numpy
+from batchlab.batch.arrays import to_numpy
 
 SIZES, TRIES_A_SIZE = range(1, 9), 6
 IMPORTS = {"random": "import random\n", "np": "import numpy as np\n"}

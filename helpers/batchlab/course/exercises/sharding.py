@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchlab.exercises.checking import Exercise, Random, differing_rows, differs
+from batchlab.course.exercises.checking import Exercise, Random, differing_rows, differs
 
 
 def rank_rows(order: list[int], rank: int, world_size: int) -> list[int]:

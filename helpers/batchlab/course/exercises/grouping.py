@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.arrays import to_numpy
-from batchlab.exercises.checking import (
+from batchlab.batch.arrays import to_numpy
+from batchlab.course.exercises.checking import (
     Exercise,
     differing_rows,
     differs,

@@ -15,10 +15,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from batchlab import hub, settings
 from batchlab.arguments import first_line
-from batchlab.corpora import CORPORA, locate
-from batchlab.offline import use_offline_folder
+from batchlab.course import hub, settings
+from batchlab.course.corpora import CORPORA, locate
+from batchlab.course.offline import use_offline_folder
 
 PATIENCE_SECONDS, GIGABYTES_NEEDED = 24, 1
 REINSTALL = "Run python3 course.py setup, or install batchlab again with pip."

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import nbformat
 
-from batchlab.bundled import LESSONS
+from batchlab.course.bundled import LESSONS
 
 FORMAT = 1
 ADDRESS_LINE = 'REPOSITORY = ""'
@@ -80,7 +80,7 @@ def _point_at(notebook: nbformat.NotebookNode, address: str, path: str) -> None:
 
 
 def _fill_in_solutions(notebook: nbformat.NotebookNode) -> None:
-    from batchlab.exercises import exercise
+    from batchlab.course.exercises import exercise
 
     for cell in notebook.cells:
         if "exercise" in cell.metadata.get("tags", []):

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from batchlab.arguments import whole_number
-from batchlab.arrays import IGNORED
+from batchlab.batch.arrays import IGNORED
 
 NO_WORD = -1
 

@@ -1,0 +1,1 @@
+"""What any batch holds, and which task it is for."""

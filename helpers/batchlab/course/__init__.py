@@ -1,0 +1,1 @@
+"""What runs the course: settings, corpora, lesson copies, exercises and the command."""

@@ -1,0 +1,1 @@
+"""From words and their tags to token ids and targets."""
