@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import batchlab
 from batchlab import Batches, audit
-from batchlab.auditing.remedies import REMEDIES
+from batchlab.auditing import FAULTS
 from batchlab.batch.arrays import KERAS_NAMES
 from support import numbered, plain
 
@@ -113,11 +113,13 @@ def wrap(request, tf):
 def test_a_fault_gives_its_code_alone_and_its_twin_none(code, wrap, tokenizer):
     sick, mended = (audit(wrap(make), tokenizer, num_labels=4) for make in TWINS[code])
     assert (sick.codes, mended.codes) == ({code}, set())
-    assert sick.findings[0].remedy == REMEDIES[code][1 if wrap is in_torch else 2]
+    assert sick.findings[0].remedy == getattr(
+        FAULTS[code], "in_torch" if wrap is in_torch else "in_tensorflow"
+    )
 
 
 def test_one_shot_and_split_leak(wrap, tokenizer):
-    assert {*TWINS, "one-shot", "split-leak"} == set(REMEDIES)
+    assert {*TWINS, "one-shot", "split-leak", "batch-changes-output", "sees-future"} == set(FAULTS)
     assert audit(iter(wrap(HEALTHY)), tokenizer).codes == {"one-shot"}
     train = wrap(changed(dict, rows=ROWS.select(range(0, 240, 2))))
     for shared, codes in [(30, {"split-leak"}), (2, set())]:

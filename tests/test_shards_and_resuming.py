@@ -123,7 +123,7 @@ def test_a_loader_counts_what_was_consumed(make, stateful, workers, persistent):
 def test_resuming_builds_no_earlier_batch_and_obeys_set_epoch(monkeypatch):
     batches = Batches(ROWS, pad_id=0, batch_size=4)
     state = batches.state_dict() | {"epoch": 2, "step": 9}
-    monkeypatch.setattr(batches, "_build", lambda ticket: (ticket.epoch, ticket.number))
+    monkeypatch.setattr(batches, "build", lambda plans: ((x.epoch, x.number) for x in plans))
     for epoch, expected in [(2, [(2, 9), (2, 10)]), (5, [(5, n) for n in range(11)])]:
         batches.load_state_dict(state)
         batches.set_epoch(epoch)

@@ -19,7 +19,9 @@ from batchlab.frameworks.keras_models import (
     load_keras_masked_lm,
 )
 from batchlab.frameworks.keras_training import train_keras
-from batchlab.frameworks.torch_training import predict_torch, torch_logits, torch_loss, train_torch
+from batchlab.frameworks.prediction import predict, predict_torch
+from batchlab.frameworks.torch_forward import torch_logits, torch_loss
+from batchlab.frameworks.torch_training import train_torch
 from batchlab.pictures.batch import show_batch, show_padding
 from batchlab.pictures.charts import show_bars, show_curves, show_lengths, show_matrix, show_order
 
@@ -36,6 +38,7 @@ __all__ = [
     "load_keras_backbone",
     "load_keras_classifier",
     "load_keras_masked_lm",
+    "predict",
     "predict_torch",
     "read_conll",
     "read_table",

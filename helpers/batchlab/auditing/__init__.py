@@ -1,46 +1,88 @@
 """`audit`: read a pipeline's batches, and report the faults that raise no error."""
 
+from collections.abc import Collection
 from typing import Any
 
-from batchlab.arguments import whole_number
-from batchlab.auditing.across_batches import check_order, check_overlap, figures
+import numpy as np
+
+from batchlab.arguments import one_of, whole_number
+from batchlab.auditing.cell_faults import CELL_FAULTS
+from batchlab.auditing.model_faults import MODEL_FAULTS
+from batchlab.auditing.order_faults import ORDER_FAULTS
+from batchlab.auditing.pass_faults import NO_BATCH_FAULTS, PASS_FAULTS
 from batchlab.auditing.reading import Reader
 from batchlab.auditing.report import Report
-from batchlab.auditing.within_batches import check_cells
+from batchlab.auditing.summary import Pass, Reading
+from batchlab.auditing.untouched import untouched
+from batchlab.batch.special_tokens import special_tokens
+from batchlab.batch.tasks import TASKS
+from batchlab.frameworks.keras_forward import is_keras
+from batchlab.frameworks.torch_training import stated_task
+from batchlab.models.traits import traits_of
+
+BATCH_FAULTS = [*CELL_FAULTS, *MODEL_FAULTS, *ORDER_FAULTS, *PASS_FAULTS]
+FAULTS = {fault.code: fault for fault in (*NO_BATCH_FAULTS, *BATCH_FAULTS)}
 
 
 def audit(
     batches: Any,
     tokenizer: Any,
     *,
+    model: Any = None,
+    task: str | None = None,
     validation: Any = None,
     num_labels: int | None = None,
     training: bool = True,
+    ignore: Collection[str] = (),
     max_examples: int = 10_000,
 ) -> Report:
     """Read up to two passes of `max_examples` from any iterable of batches, or function giving one.
 
-    `validation` is checked for rows that training has too. With `training=False`, neither the
-    order nor fixed masks are judged. `report.codes` is the set of faults found.
+    A few batches go through `model`, and then each example alone. `validation` is checked for rows
+    that training has too. With `training=False`, neither the order nor fixed masks are judged.
+    `report.codes` is the set of faults found, apart from those in `ignore`.
     """
+    ignored = [
+        one_of("A code", x, FAULTS) for x in ([ignore] if isinstance(ignore, str) else ignore)
+    ]
+    if task is not None:
+        one_of("task", task, TASKS)
+    elif stated_task(batches) != "regress":  # beside num_labels, whole floats are classes
+        task = stated_task(batches)
+    if model is not None and not is_keras(model):
+        traits = traits_of(model)
+        traits.refuse_config()
+        task = task or (traits.tasks[0] if len(traits.tasks) == 1 else None)
+        num_labels = traits.num_labels if num_labels is None else num_labels
     if num_labels is not None:
         whole_number("num_labels", num_labels, 1)
-    reader = Reader(tokenizer, whole_number("max_examples", max_examples, 1))
-    first, second = reader.two_passes(batches)
-    report = Report(first.framework, f"Read {first.describe()}, then {second.describe()}.")
-    if not first.batches:
-        if first.unbatched:
-            report.add("unbatched", f"The first element has token ids of shape {first.unbatched}.")
-        else:
-            report.add("empty", "The first pass gave no batch.")
-        report.unchecked.append("everything else, as there is no batch to look at")
-        return report
-    if second.ended and (second.continues or not second.batches):
-        report.add("one-shot", "The batches can be read once, and a new pass gives nothing.")
-    check_cells(report, first.batches + second.batches, num_labels)
-    check_order(report, first, second, training)
-    check_overlap(
-        report, first, second, None if validation is None else reader.one_pass(validation)
-    )
-    report.figures += figures(first)
+    limit = whole_number("max_examples", max_examples, 1)
+    reader = Reader(special_tokens(tokenizer), task, num_labels, limit)
+    with untouched(batches) as training_copy, untouched(validation) as validation_copy:
+        first, second = reader.two_passes(training_copy)
+        held_out = None if validation is None else reader.one_pass(validation_copy)
+        report = Report(first.framework, f"Read {first.describe()}, then {second.describe()}.")
+        reading = Reading(first, second, held_out, training, num_labels, model, report)
+        for fault in BATCH_FAULTS if first.batches else NO_BATCH_FAULTS:
+            if fault.code in ignored:
+                reading.skip(f"{fault.code}, as it is in ignore")
+            elif evidence := fault.find(reading):
+                report.add(fault, evidence)
+    if first.batches:
+        report.figures += _figures(first)
+    else:
+        reading.skip("everything else, as there is no batch to look at")
     return report
+
+
+def _figures(first: Pass) -> list[str]:
+    lengths = np.concatenate([batch.lengths for batch in first.batches])
+    cells = sum(batch.cells for batch in first.batches)
+    size = max(1, round(len(lengths) / len(first.batches)))
+    bucketed = np.sort(lengths)[::-1][::size].repeat(size)[: len(lengths)].sum()
+    lines = [f"{lengths.sum() / cells:.0%} of the cells are real tokens."]
+    if not any(batch.packed or batch.choices > 1 for batch in first.batches):
+        lines[0] += f" Bucketing would save up to {max(0, 1 - bucketed / cells):.0%} of the cells."
+    if first.finite:
+        lines.append(f"{len(lengths) - len(set(first.keys)):,} examples duplicate an earlier one.")
+    return lines

@@ -1,39 +1,29 @@
-"""Taking passes over whatever the user has, and leaving it as it was."""
+"""Taking passes over whatever the user has."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
-from batchlab.auditing.summary import Summary, summarise
-from batchlab.batch.arrays import as_arrays, is_masked_lm
-from batchlab.batching.epochs import Epochs
+from batchlab.auditing.cell_faults import CELL_CHECKS
+from batchlab.auditing.summary import Pass, summarise
+from batchlab.auditing.untouched import loader_parts
+from batchlab.batch.arrays import as_arrays
+from batchlab.batch.special_tokens import SpecialTokens
+from batchlab.batch.tasks import task_of
+from batchlab.batch.view import View, view_of
 
-
-@dataclass
-class Pass:
-    batches: list[Summary] = field(default_factory=list)
-    framework: str = "torch"
-    ended: bool = False
-    finite: bool = False  # it ended, or its length says that it will
-    remade: bool = False  # a function made it, perhaps from a fixed seed
-    continues: bool = False  # it went on with the iterator of the pass before
-    unbatched: tuple[int, ...] | None = None
-
-    @property
-    def keys(self) -> list[int]:
-        return [key for batch in self.batches for key in batch.keys]
-
-    def describe(self) -> str:
-        if not self.batches:
-            return "nothing"
-        extent = "to the end" if self.ended else "up to the limit"
-        return f"{len(self.keys):,} examples in {len(self.batches):,} batches ({extent})"
+BATCHES_FOR_THE_TASK, BATCHES_KEPT = 16, 3
 
 
 class Reader:
-    def __init__(self, tokenizer: Any, limit: int) -> None:
-        self.tokenizer, self.limit = tokenizer, limit
+    """Unless `task` is given, the first batches decide it, once for every pass."""
+
+    def __init__(
+        self, tokens: SpecialTokens, task: str | None, num_labels: int | None, limit: int
+    ) -> None:
+        self.tokens, self.task, self.num_labels, self.limit = tokens, task, num_labels, limit
         self._last_iterator: Iterator[Any] | None = None
 
     def two_passes(self, source: Any) -> tuple[Pass, Pass]:
@@ -52,49 +42,47 @@ class Reader:
         self._last_iterator = batches if isinstance(batches, Iterator) else None
         if "tensorflow" in type(batches).__module__:
             result.framework = "tensorflow"
-        with _at_epoch(batches, epoch):
-            self._read(batches, result)
+        for part in loader_parts(batches):
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)
+        views = self._views(batches, result)
+        first = list(islice(views, BATCHES_FOR_THE_TASK))
+        if first and not self.task:
+            self.task = task_of([view.arrays for view in first], self.tokens, self.num_labels)
+        self._read(chain(first, views), result)
         with contextlib.suppress(TypeError):  # how Python and tf.data say "no known length"
             result.finite = result.ended or len(batches) > 0  # type: ignore[arg-type]
         return result
 
-    def _read(self, batches: Iterable[Any], result: Pass) -> None:
-        examples, masked_lm = 0, False
-        for batch in batches:
+    def _views(self, batches: Iterable[Any], result: Pass) -> Iterator[View]:
+        rows = 0
+        for number, batch in enumerate(batches):
             arrays = as_arrays(batch)
             features = batch[0] if isinstance(batch, tuple | list) else batch
-            if "token_ids" in features or "tensorflow" in str(type(features["input_ids"])):
+            ids = features.get("input_ids") if isinstance(features, Mapping) else features
+            if ids is None or "tensorflow" in str(type(ids)):
                 result.framework = "tensorflow"
-            shape = arrays["input_ids"].shape
-            if len(shape) == 1 and not result.batches:
-                result.unbatched = shape
+            if arrays["input_ids"].ndim == 1 and not number:
+                result.unbatched = arrays["input_ids"].shape
                 return
-            if len(shape) != 2 or 0 in shape:
-                raise ValueError(
-                    f"Batch {len(result.batches)} has token ids of shape {shape}, not (rows, "
-                    "tokens). Batch exactly once, and squeeze any axis that return_tensors added."
-                )
-            masked_lm = masked_lm or is_masked_lm(arrays, self.tokenizer.mask_token_id)
-            summary = summarise(arrays, self.tokenizer, masked_lm)
-            examples += len(summary.keys)
-            if examples > self.limit and result.batches:
+            yield view_of(arrays, self.tokens, self.task)
+            if (rows := rows + len(arrays["input_ids"])) > self.limit and number:
                 return
-            result.batches.append(summary)
         result.ended = True
 
-
-@contextlib.contextmanager
-def _at_epoch(batches: Any, epoch: int) -> Iterator[None]:
-    sampler, batch_sampler = (getattr(batches, name, None) for name in ("sampler", "batch_sampler"))
-    parts: list[Any] = [batches, sampler, batch_sampler, getattr(batch_sampler, "sampler", None)]
-    parts += [getattr(batches, "dataset", None), getattr(sampler, "batches", None)]
-    with contextlib.ExitStack() as restoring:
-        for part in parts:
-            if isinstance(part, Epochs):
-                restoring.enter_context(part._borrowed())
-            elif hasattr(part, "set_epoch") and isinstance(getattr(part, "epoch", None), int):
-                restoring.callback(part.set_epoch, part.epoch)
-        for part in parts:
-            if hasattr(part, "set_epoch"):
-                part.set_epoch(epoch)
-        yield
+    def _read(self, views: Iterable[View], result: Pass) -> None:
+        examples = 0
+        for view in views:
+            view = replace(view, task=self.task)
+            summary = summarise(view, CELL_CHECKS)
+            examples += len(summary.keys)
+            if examples > self.limit and result.batches:
+                result.ended = False
+                return
+            result.batches.append(summary)
+            # The more padding and neighbours an example has, the more a fault shows.
+            result.kept.append(view)
+            result.kept.sort(
+                key=lambda v: len(v.lengths) / len(v.ids) - v.real.mean(), reverse=True
+            )
+            del result.kept[BATCHES_KEPT:]

@@ -1,18 +1,32 @@
-"""What an audit found, for a terminal and for a notebook."""
+"""What an audit looks for and what it found, for a terminal and for a notebook."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
+from typing import Any, NamedTuple
 
-from batchlab.auditing.remedies import REMEDIES
+
+class Fault(NamedTuple):
+    """`find` returns the evidence, or None. It may also note what it left unchecked."""
+
+    code: str
+    lesson: str
+    find: Callable[[Any], str | None]
+    in_torch: str
+    in_tensorflow: str
+    severity: str = "wrong"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """`severity` is "wrong", or "slow" if the model learns the same and only time is lost."""
+
     code: str
     evidence: str
     remedy: str
     lesson: str
+    severity: str = "wrong"
 
 
 @dataclass(repr=False)
@@ -29,19 +43,23 @@ class Report:
     def codes(self) -> set[str]:
         return {finding.code for finding in self.findings}
 
-    def add(self, code: str, evidence: str) -> None:
-        lesson, for_torch, for_tensorflow = REMEDIES[code]
-        remedy = for_tensorflow if self.framework == "tensorflow" else for_torch
-        self.findings.append(Finding(code, evidence, remedy, lesson))
+    @property
+    def ok(self) -> bool:
+        """Nothing is wrong, though something may be slow."""
+        return all(finding.severity == "slow" for finding in self.findings)
+
+    def add(self, fault: Fault, evidence: str) -> None:
+        remedy = fault.in_tensorflow if self.framework == "tensorflow" else fault.in_torch
+        self.findings.append(Finding(fault.code, evidence, remedy, fault.lesson, fault.severity))
 
     def _parts(self) -> list[tuple[str, list[str]]]:
         count = len(self.findings)
-        verdict = f"{count or 'No'} fault{'s' * (count > 1)} found"
-        parts = [
-            (f.code, [f.evidence, f"{f.remedy} See lesson {f.lesson}."]) for f in self.findings
-        ]
+        parts = [(f"{count or 'No'} fault{'s' * (count > 1)} found", [self.read])]
+        for found in self.findings:
+            evidence = found.evidence + " That is slow, but not wrong." * (found.severity == "slow")
+            parts.append((found.code, [evidence, f"{found.remedy} See lesson {found.lesson}."]))
         parts += [("Figures", self.figures), ("Not checked", self.unchecked)]
-        return [(verdict, [self.read]), *(part for part in parts if part[1])]
+        return [part for part in parts if part[1]]
 
     def __repr__(self) -> str:
         indent = {"initial_indent": "  ", "subsequent_indent": "    ", "break_on_hyphens": False}

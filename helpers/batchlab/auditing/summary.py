@@ -1,130 +1,101 @@
-"""One batch boiled down to what the checks need, so that no batch has to be kept."""
+"""What the audit has read. Each view is boiled down at once, so that few batches are kept."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, Batch, pad_is_ambiguous, token_labels
-
-BLOCKING = -1e4  # the mildest value in common use that still blocks attention
+from batchlab.auditing.report import Report
+from batchlab.batch.arrays import IGNORED
+from batchlab.batch.view import View
 
 
 @dataclass
 class Summary:
     keys: list[int]  # a hash of each example's tokens, with any masked ones put back
     lengths: np.ndarray
-    classes: np.ndarray | None  # one label an example, if that is the task
+    classes: np.ndarray | None  # a whole number an example, if that is what the labels are
     labels: np.ndarray  # the distinct class or tag numbers that the loss would count
-    targets: list[int | None] | None  # a hash of each example's masked positions
+    masks: list[int | None]  # for a masked LM, a hash of each example's masked positions
     cells: int
     beyond_longest: int
-    faults: dict[str, int]  # by code, how many cells show it
     packed: bool
+    choices: int
     boolean_blocks: bool
+    faulty_cells: dict[Any, int]
 
 
-def summarise(batch: Batch, tokenizer: Any, masked_lm: bool) -> Summary:
-    ids, mask, per_token = batch["input_ids"], batch.get("attention_mask"), token_labels(batch)
-    flat_mask = mask if mask is not None and mask.shape == ids.shape else None
-    counted = np.zeros(ids.shape, bool) if per_token is None else per_token != IGNORED
-    masked_lm = masked_lm and per_token is not None
-    if masked_lm:
-        seen = (
-            True if flat_mask is None else (flat_mask != 0) | (per_token == tokenizer.pad_token_id)
-        )
-        ids = np.where(counted & seen, batch["labels"], ids)
-    real = ~_padding(ids, flat_mask, tokenizer)
-    starts = _example_starts(batch, ids, real, tokenizer, masked_lm)
-    owner = np.where(real, starts.cumsum(axis=1), 0)
-    packed = bool(owner.max() > 1)
+@dataclass
+class Pass:
+    batches: list[Summary] = field(default_factory=list)
+    kept: list[View] = field(default_factory=list)  # a few, to run through the model
+    framework: str = "torch"
+    ended: bool = False
+    finite: bool = False  # it ended, or its length says that it will
+    remade: bool = False  # a function made it, perhaps from a fixed seed
+    continues: bool = False  # it went on with the iterator of the pass before
+    unbatched: tuple[int, ...] | None = None
 
-    faults = {"labels-on-padding": int((counted & ~real).sum())}
-    faults |= _mask_faults(mask, real, owner, packed)
-    if masked_lm:
-        special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-        faults["special-targets"] = int((counted & real & np.isin(ids, list(special))).sum())
+    @property
+    def keys(self) -> list[int]:
+        return [key for batch in self.batches for key in batch.keys]
 
-    cuts = np.flatnonzero(starts[real])[1:]
-    examples = np.split(ids[real].astype(np.int64), cuts)
-    targets = None
-    if masked_lm:
-        targets = [hash(t.tobytes()) if t.any() else None for t in np.split(counted[real], cuts)]
-    classes, labels = _labels(batch, len(examples), counted & real, masked_lm)
+    def describe(self) -> str:
+        if not self.batches:
+            return "nothing"
+        extent = "to the end" if self.ended else "up to the limit"
+        return f"{len(self.keys):,} examples in {len(self.batches):,} batches ({extent})"
+
+
+@dataclass
+class Reading:
+    """All that a fault's `find` is given."""
+
+    first: Pass
+    second: Pass
+    validation: Pass | None
+    training: bool
+    num_labels: int | None
+    model: Any
+    report: Report
+
+    @property
+    def batches(self) -> list[Summary]:
+        return self.first.batches + self.second.batches
+
+    def skip(self, what: str) -> None:
+        if what not in self.report.unchecked:
+            self.report.unchecked.append(what)
+
+
+def summarise(view: View, cell_checks: Sequence[Any]) -> Summary:
+    keys = [hash(example.tobytes()) for example in view.by_example(view.text_ids.astype(np.int64))]
+    lengths = view.lengths if len(view.lengths) else np.zeros(1, int)
+    if view.choices > 1:  # a question is the example, and its choices are not
+        questions = range(0, len(keys), view.choices)
+        keys = [hash(tuple(keys[n : n + view.choices])) for n in questions]
+        lengths = np.add.reduceat(lengths, questions)
+    masks = view.by_example(view.labelled) if view.task == "masked_lm" else []
+    classes, labels = view.example_labels, np.empty(0, dtype=int)
+    if classes is not None:
+        one_each = classes.dtype.kind in "biuf" and classes.size == len(keys)
+        classes = classes.ravel().astype(int) if one_each and not (classes % 1).any() else None
+    if view.task == "tag" and view.token_labels is not None and view.targets.dtype.kind != "f":
+        labels = np.unique(view.targets[view.scored])
+    elif view.task == "classify" and classes is not None:
+        labels = np.unique(classes[classes != IGNORED])
+    mask = view.arrays.get("attention_mask")
     return Summary(
-        keys=[hash(example.tobytes()) for example in examples],
-        lengths=np.array([len(example) for example in examples]),
+        keys=keys,
+        lengths=lengths,
         classes=classes,
         labels=labels,
-        targets=targets,
-        cells=ids.size,
-        beyond_longest=ids.size - len(ids) * int(real.sum(axis=1).max()),
-        faults=faults,
-        packed=packed,
-        boolean_blocks=packed and mask is not None and mask.ndim == 4 and mask.dtype == bool,
+        masks=[hash(chosen.tobytes()) if chosen.any() else None for chosen in masks],
+        cells=view.ids.size,
+        beyond_longest=view.ids.size - len(view.ids) * int(view.real.sum(axis=1).max()),
+        packed=view.packed,
+        choices=view.choices,
+        boolean_blocks=view.packed and mask is not None and mask.ndim == 4 and mask.dtype == bool,
+        faulty_cells={check: int(check(view).sum()) for check in cell_checks},
     )
-
-
-def _padding(ids: np.ndarray, mask: np.ndarray | None, tokenizer: Any) -> np.ndarray:
-    """Runs of the pad id at either end of a row. One inside the text is the text's own."""
-    is_pad = ids == tokenizer.pad_token_id
-    left = np.logical_and.accumulate(is_pad, axis=1)
-    right = np.logical_and.accumulate(is_pad[:, ::-1], axis=1)[:, ::-1]
-    if not pad_is_ambiguous(tokenizer):
-        return left | right
-    # The pad token doubles as the end of a text, so the one next to the text may be real.
-    sure = np.zeros_like(is_pad)
-    sure[:, :-1] |= left[:, 1:]
-    sure[:, 1:] |= right[:, :-1]
-    if mask is None:
-        return sure
-    return sure | ((mask == 0) & (is_pad | (tokenizer.pad_token_id is None)))
-
-
-def _example_starts(
-    batch: Batch, ids: np.ndarray, real: np.ndarray, tokenizer: Any, masked_lm: bool
-) -> np.ndarray:
-    starts = real & (real.cumsum(axis=1) == 1)
-    if "example_starts" in batch:
-        starts[tuple(batch["example_starts"].T)] = True
-    elif "position_ids" in batch and batch["position_ids"].shape == ids.shape:
-        starts[:, 1:] |= np.diff(batch["position_ids"], axis=1) < 0
-    # A second [CLS] opens an example, unless the row is running text or has one label for it all.
-    one_label_a_row = "labels" in batch and batch["labels"].size == len(ids)
-    if not (masked_lm or one_label_a_row or "example_starts" in batch):
-        starts |= ids == tokenizer.cls_token_id
-    return starts & real
-
-
-def _mask_faults(
-    mask: np.ndarray | None, real: np.ndarray, owner: np.ndarray, packed: bool
-) -> dict[str, int]:
-    if mask is None or mask.shape == real.shape:
-        leak = {"packing-leak": int((real & (owner.max(axis=1, keepdims=True) > 1)).sum())}
-        if mask is None:
-            return leak | {"missing-mask": int((~real).sum())}
-        return leak | {"wrong-mask": int(((mask != 0) != real).sum())}
-    if mask.ndim < 3 or mask.shape[-1] != real.shape[1] or len(mask) not in (1, len(real)):
-        return {"wrong-mask": real.size}
-    additive = mask.ndim == 4 and mask.dtype != bool
-    allowed = mask[:, 0] if mask.ndim == 4 else mask
-    allowed = (allowed > BLOCKING if additive else allowed != 0) & real[:, :, None]
-    strangers = (owner[:, :, None] != owner[:, None, :]) & real[:, None, :]
-    return {
-        "packing-leak": int((allowed & strangers).any(axis=2).sum()) if packed else 0,
-        "wrong-mask": int((allowed.any(axis=1) != real).sum()),
-    }
-
-
-def _labels(
-    batch: Batch, examples: int, counted: np.ndarray, masked_lm: bool
-) -> tuple[np.ndarray | None, np.ndarray]:
-    labels, nothing = batch.get("labels"), np.empty(0, dtype=int)
-    if labels is None or masked_lm or labels.dtype.kind not in "biuf":
-        return None, nothing
-    if token_labels(batch) is not None:
-        return None, np.unique(labels[counted])
-    if labels.shape not in ((examples,), (examples, 1)) or (labels != labels.round()).any():
-        return None, nothing
-    classes = labels.ravel().astype(int)
-    return classes, np.unique(classes[classes != IGNORED])

@@ -1,6 +1,6 @@
 """Any framework's batch as NumPy arrays under the transformers names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,16 @@ _OUR_NAMES = {theirs: ours for ours, theirs in KERAS_NAMES.items()} | {"label": 
 def to_numpy(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value  # NumPy has no bfloat16
+        if value.is_floating_point() and value.element_size() < 4:
+            value = value.float()  # NumPy has no bfloat16
     return np.asarray(value)
 
 
 def as_arrays(batch: Any) -> Batch:
-    """Accepts a dict, or `(features, labels)` with or without sample weights after them."""
+    """Accepts a dict, `(features, labels[, weights])`, or a `TensorDataset`'s bare tensors."""
     features, *rest = batch if isinstance(batch, tuple | list) and batch else [batch]
+    if isinstance(batch, tuple | list) and all(hasattr(x, "shape") for x in (features, *rest)):
+        return _name_tensors([to_numpy(part) for part in batch])
     if not isinstance(features, Mapping) or not {"input_ids", "token_ids"} & set(features):
         found = f"the keys {list(features)}" if isinstance(features, Mapping) else "no keys"
         raise ValueError(
@@ -38,16 +41,18 @@ def as_arrays(batch: Any) -> Batch:
     arrays = {}
     for name, value in named.items():
         try:
-            arrays[name] = to_numpy(value)
+            if value is not None:
+                arrays[name] = to_numpy(value)
         except ValueError:
             if name in ("input_ids", "attention_mask", "labels"):
                 raise ValueError(
                     f"The rows of {name} differ in length, so this is not a batch yet. "
                     "Pad it first, with padding=True or a collator."
                 ) from None
-    weights = arrays.pop("weights", None)
-    if weights is not None and weights.ndim == 2 and weights.shape == arrays["labels"].shape:
-        arrays["labels"] = np.where(weights != 0, arrays["labels"], IGNORED)
+    if len(rest) > 1 and "weights" in arrays:
+        weights = arrays.pop("weights")
+        if weights.ndim == 2 and weights.shape == arrays["labels"].shape:
+            arrays["labels"] = np.where(weights != 0, arrays["labels"], IGNORED)
     if "mask_positions" in arrays and "labels" in arrays:
         arrays["labels"] = _labels_per_token(arrays)
     return arrays
@@ -62,19 +67,26 @@ def _labels_per_token(arrays: Batch) -> np.ndarray:
     return labels.reshape(arrays["input_ids"].shape)
 
 
-def token_labels(batch: Batch) -> np.ndarray | None:
-    labels = batch.get("labels")
-    if labels is None or labels.shape != batch["input_ids"].shape or labels.dtype.kind == "f":
-        return None
-    return labels
+def _name_tensors(parts: Sequence[np.ndarray]) -> Batch:
+    """The ids come first. A mask and token types are known by their one run of ones a row."""
+    ids, *others = parts
+    arrays = {"input_ids": ids}
+    for part in others:
+        name = "labels"
+        if part.shape == ids.shape and part.ndim and _one_run_of_ones(part):
+            # A mask's run touches the padded side's opposite edge, in every row.
+            is_mask = part[..., 0].all() or (part[..., -1].all() and part[..., 0].any())
+            name = "attention_mask" if is_mask else "token_type_ids"
+        name = "labels" if name in arrays else name
+        if name in arrays or ids.dtype.kind not in "iu":
+            raise ValueError(
+                f"These {len(parts)} tensors cannot be told apart. Give (ids, mask, labels), with "
+                "or without token types, or a dict with input_ids, attention_mask and labels."
+            )
+        arrays[name] = part
+    return arrays
 
 
-def is_masked_lm(batch: Batch, mask_id: int | None) -> bool:
-    labels = token_labels(batch)
-    if labels is None:
-        return False
-    return "mask_positions" in batch or bool((batch["input_ids"] == mask_id).any())
-
-
-def pad_is_ambiguous(tokenizer: Any) -> bool:
-    return tokenizer.pad_token_id in (None, tokenizer.eos_token_id, tokenizer.unk_token_id)
+def _one_run_of_ones(values: np.ndarray) -> bool:
+    rises = np.diff(values.astype(float), prepend=0) > 0
+    return bool(np.isin(values, (0, 1)).all() and (rises.sum(axis=-1) <= 1).all())

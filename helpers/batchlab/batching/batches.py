@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
 from batchlab.batch.arrays import Batch
-from batchlab.batching.epochs import Epochs, Ticket
-from batchlab.batching.packing import pack
-from batchlab.batching.padding import pad, round_up
-from batchlab.batching.plan import ByBudget, ByCount, Packed, Plan
+from batchlab.batch.special_tokens import SpecialTokens, special_tokens
+from batchlab.batching.columns import read_columns
+from batchlab.batching.cursor import Cursor
+from batchlab.batching.fitting import choose_side, choose_task, refuse_misfit
+from batchlab.batching.packed import packed
+from batchlab.batching.padded import padded, round_up
+from batchlab.batching.plan import BatchPlan, ByBudget, ByCount, Packed
 from batchlab.batching.storage import TokenStore
+from batchlab.models.traits import Traits, traits_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 
-class Batches(Epochs):
+class Batches:
     """Yields dicts of NumPy arrays from a tokenised, unpadded `Dataset`; each pass is an epoch.
 
-    Give `batch_size`, the rows of the array, or `max_tokens`, a bound on its rows times its width.
-    `order` is "sequential", "shuffled" or "bucketed". `layout` is "padded", or "packed" with
-    several examples in each row of `row_length`.
+    Give `tokenizer` or `pad_id`. Give `batch_size`, the rows of the array, or `max_tokens`, a bound
+    on its rows times its width. `order` is "sequential", "shuffled" or "bucketed". `layout` is
+    "padded", or "packed" with several examples in each row of `row_length`. `model`, a model or
+    its config, settles masks and positions. `task` is inferred from the labels if left out.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         *,
-        pad_id: int,
+        tokenizer: Any = None,
+        pad_id: int | None = None,
+        model: Any = None,
+        task: str | None = None,
+        padding_side: str | None = None,
         batch_size: int | None = None,
         max_tokens: int | None = None,
         order: str = "shuffled",
@@ -42,11 +52,10 @@ class Batches(Epochs):
         world_size: int = 1,
         pad_to_multiple_of: int = 1,
     ) -> None:
-        if pad_id is None:
-            raise ValueError("pad_id is None: set tokenizer.pad_token, as GPT-2 has none.")
+        tokens = _padding_tokens(tokenizer, pad_id)
         if (batch_size is None) == (max_tokens is None):
             raise ValueError("Give exactly one of batch_size and max_tokens.")
-        self.pad_id = whole_number("pad_id", pad_id, 0)
+        self.pad_id = tokens.pad
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         self.max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens, 1)
         self.row_length = None if row_length is None else whole_number("row_length", row_length, 1)
@@ -55,15 +64,63 @@ class Batches(Epochs):
         self.layout = one_of("layout", layout, ("padded", "packed"))
         if (layout == "packed") != (row_length is not None):
             raise ValueError("layout='packed' and row_length go together. Give both or neither.")
-        self._store = TokenStore(dataset, self.pad_id)
-        super().__init__(len(dataset), seed, rank, world_size)
-        self._planner = self._choose_planner()
+
+        columns, traits = read_columns(dataset), None if model is None else traits_of(model)
+        lengths = columns["input_ids"].sizes
+        relaid = layout != "padded" or bool((lengths % self.pad_to_multiple_of).any())
+        self.task = choose_task(task, columns, tokens, traits, must_decide=relaid)
+        self.padding_side = choose_side(padding_side, tokenizer, self.task, layout, traits)
+        self._store = TokenStore(columns, tokens, self.task)
+        refuse_misfit(traits, self.task, layout, self.padding_side, int(lengths.max()))
+        self._lay_out = self._choose_layout(traits)
+        self.cursor = Cursor(len(dataset), seed, rank, world_size, self._identity)
+        self.seed, self.rank, self.world_size = self.cursor.seed, rank, world_size
+        self.cursor.planner = self._choose_planner()
+
+    def __len__(self) -> int:
+        return len(self.cursor)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.cursor.run(self.build)
+
+    def build(self, plans: Iterable[BatchPlan]) -> Iterator[Batch]:
+        return (self._lay_out(self._store, plan) for plan in plans)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass."""
+        self.cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where to go on from, as plain JSON."""
+        return self.cursor.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from `state`."""
+        self.cursor.load_state_dict(state)
+
+    @property
+    def left_over(self) -> int:
+        """How many rows no rank gets in the latest pass, or in the first if none has started."""
+        return self.cursor.left_over
+
+    def _choose_layout(self, traits: Traits | None) -> Callable[[TokenStore, BatchPlan], Batch]:
+        first = traits.first_position if traits else 0
+        if self.row_length:
+            causal = traits.causal if traits else self.task == "causal_lm"
+            return partial(packed, row_length=self.row_length, causal=causal, first_position=first)
+        numbered = traits is None or traits.takes_positions
+        return partial(
+            padded,
+            multiple=self.pad_to_multiple_of,
+            left=self.padding_side == "left",
+            first_position=first if numbered else None,
+        )
 
     def _choose_planner(self) -> ByCount | ByBudget | Packed:
         lengths, shared = self._store.lengths, (self.order, self.seed, self.world_size)
         if self.row_length:
             _refuse_long_rows(lengths, lengths, "row_length", self.row_length)
-            return Packed(lengths, self.row_length, self._lines_a_batch(self.row_length), *shared)
+            return Packed(lengths, self.row_length, self._bins_a_batch(self.row_length), *shared)
         if self.max_tokens:
             widths = round_up(lengths, self.pad_to_multiple_of)
             _refuse_long_rows(lengths, widths, "max_tokens", self.max_tokens)
@@ -71,7 +128,7 @@ class Batches(Epochs):
         assert self.batch_size
         return ByCount(lengths, self.batch_size, *shared)
 
-    def _lines_a_batch(self, row_length: int) -> int:
+    def _bins_a_batch(self, row_length: int) -> int:
         if row_length % self.pad_to_multiple_of:
             raise ValueError(
                 f"A packed batch is row_length wide, and {row_length} is no multiple of "
@@ -84,24 +141,23 @@ class Batches(Epochs):
             )
         return self.batch_size or (self.max_tokens or 0) // row_length
 
-    def _count(self) -> int:
-        return self._planner.count
-
-    def _plan(self, epoch: int) -> Plan:
-        return self._planner.plan(epoch)
-
-    def _build(self, ticket: Ticket) -> Batch:
-        if self.row_length and ticket.lines is not None:
-            return pack(self._store, ticket.rows, ticket.lines, self.row_length)
-        return pad(self._store, ticket.rows, self.pad_to_multiple_of)
-
-    def _settings(self) -> dict[str, Any]:
+    def _identity(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         names = "pad_id batch_size max_tokens order layout row_length pad_to_multiple_of"
-        return {name: getattr(self, name) for name in names.split()}
+        columns = self._store.contents
+        contents = [self._store.lengths, *(columns[name] for name in sorted(columns))]
+        return {name: getattr(self, name) for name in names.split()}, contents
 
-    def _contents(self) -> Iterable[np.ndarray]:
-        columns = self._store.per_token | self._store.per_row
-        return [self._store.lengths, *(columns[name] for name in sorted(columns))]
+
+def _padding_tokens(tokenizer: Any, pad_id: int | None) -> SpecialTokens:
+    tokens = special_tokens(tokenizer)
+    if tokenizer is not None and pad_id is not None:
+        raise ValueError("Give one of tokenizer and pad_id, not both.")
+    if pad_id is None and tokens.pad is None:
+        raise ValueError(
+            "There is no pad id. Give tokenizer= or pad_id=. If the tokenizer has no pad token, "
+            "as GPT-2's has none, set tokenizer.pad_token = tokenizer.eos_token."
+        )
+    return tokens if pad_id is None else SpecialTokens(whole_number("pad_id", pad_id, 0))
 
 
 def _refuse_long_rows(lengths: np.ndarray, widths: np.ndarray, name: str, limit: int) -> None:

@@ -1,6 +1,6 @@
 """`MaskedLMBatches`: windows of running text, masked afresh in every epoch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -9,20 +9,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from batchlab.arguments import one_of, whole_number
 from batchlab.batch.arrays import Batch
-from batchlab.batching.epochs import Epochs, Ticket
+from batchlab.batching.cursor import Cursor
 from batchlab.batching.masking import choose_targets, corrupt
-from batchlab.batching.plan import ByCount, Plan
+from batchlab.batching.plan import BatchPlan, ByCount
 from batchlab.batching.randomness import Purpose, bits
 
 TOKENS_AT_ONCE = 1 << 15
 
 
-class MaskedLMBatches(Epochs):
-    """Joins `texts` into one stream and cuts it into rows of `length`, [CLS] and [SEP] included.
+class MaskedLMBatches:
+    """Joins `texts` into one stream and cuts it into rows of `length`, special tokens included.
 
     The tokens that do not fill a window lie somewhere else in each epoch. For a held-out loss,
     use `order="sequential"` and call `set_epoch(0)` before each pass: the masks then stay put.
     """
+
+    task = "masked_lm"
 
     def __init__(
         self,
@@ -54,67 +56,94 @@ class MaskedLMBatches(Epochs):
         self._is_ordinary = np.ones(len(tokenizer), dtype=bool)
         self._is_ordinary[tokenizer.all_special_ids] = False
         self._ordinary_ids = np.flatnonzero(self._is_ordinary)
-        super().__init__(windows, seed, rank, world_size)
+        if not self._is_ordinary[self._stream].any():
+            raise ValueError(
+                "The text has only special and unknown tokens, so nothing can be a target. "
+                "Use a tokenizer that knows its language."
+            )
+        self.cursor = Cursor(windows, seed, rank, world_size, self._identity)
+        self.seed, self.rank, self.world_size = self.cursor.seed, rank, world_size
         sizes = np.ones(windows, dtype=np.uint8)
-        self._planner = ByCount(sizes, self.batch_size, order, self.seed, self.world_size)
+        self.cursor.planner = ByCount(sizes, self.batch_size, order, self.seed, world_size)
 
-    def _count(self) -> int:
-        return self._planner.count
+    def __len__(self) -> int:
+        return len(self.cursor)
 
-    def _plan(self, epoch: int) -> Plan:
-        """Its rows are the places in the stream where the windows start."""
-        plan = self._planner.plan(epoch)
-        windows = plan.rows.astype(np.int64)
-        # The spare tokens form a gap between two windows, and the gap moves with the epoch.
-        gap = (self._rows - epoch * _stride(self._rows + 1)) % (self._rows + 1)
-        return plan._replace(rows=windows * (self.length - 2) + self._spare * (windows >= gap))
+    def __iter__(self) -> Iterator[Batch]:
+        return self.cursor.run(self.build)
 
-    def _build(self, ticket: Ticket) -> Batch:
-        return next(self._build_together([ticket]))
+    def set_epoch(self, epoch: int) -> None:
+        self.cursor.set_epoch(epoch)
 
-    def _build_all(self, tickets: Iterator[Ticket]) -> Iterator[Batch]:
+    def state_dict(self) -> dict[str, Any]:
+        return self.cursor.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.cursor.load_state_dict(state)
+
+    @property
+    def left_over(self) -> int:
+        return self.cursor.left_over
+
+    def build(self, plans: Iterable[BatchPlan]) -> Iterator[Batch]:
         """NumPy's cost for each call outweighs a small batch, so several are masked at once."""
-        count = max(1, TOKENS_AT_ONCE // (self.batch_size * self.length))
-        while together := list(islice(tickets, count)):
+        plans, count = iter(plans), max(1, TOKENS_AT_ONCE // (self.batch_size * self.length))
+        while together := list(islice(plans, count)):
             yield from self._build_together(together)
 
-    def _build_together(self, tickets: list[Ticket]) -> Iterator[Batch]:
-        bounds = np.cumsum([0, *(len(ticket.rows) for ticket in tickets)])
+    def _window_starts(self, plans: list[BatchPlan]) -> np.ndarray:
+        """The spare tokens form a gap between two windows, and the gap moves with the epoch."""
+        windows = np.concatenate([plan.rows for plan in plans]).astype(np.int64)
+        places = self.cursor.rows + 1
+        gap = (places - 1 - plans[0].epoch * _stride(places)) % places
+        return windows * (self.length - 2) + self._spare * (windows >= gap)
+
+    def _build_together(self, plans: list[BatchPlan]) -> Iterator[Batch]:
+        bounds = np.cumsum([0, *(len(plan.rows) for plan in plans)])
         ids = np.empty((bounds[-1], self.length), dtype=np.int64)
         windows = sliding_window_view(self._stream, self.length - 2)
         ids[:, 0], ids[:, -1] = self._cls, self._sep
-        ids[:, 1:-1] = windows[np.concatenate([ticket.rows for ticket in tickets])]
+        starts = self._window_starts(plans)
+        ids[:, 1:-1] = windows[starts]
+        eligible = self._is_ordinary.take(ids)
+        barren = ~np.logical_or.reduceat(eligible.ravel(), bounds[:-1] * self.length)
+        for row in bounds[:-1][barren]:  # all its tokens are special: slide one window to a word
+            words = np.flatnonzero(self._is_ordinary[self._stream])
+            nearest = words[np.abs(words - starts[row]).argmin()]
+            ids[row, 1:-1] = windows[min(nearest, len(windows) - 1)]
+            eligible[row] = self._is_ordinary[ids[row]]
         # One draw a token: one half of it chooses the token, and the other decides its fate.
-        lots, fates = self._draws(tickets).astype("<u8", copy=False).view("<u4").reshape(-1, 2).T
-        eligible = self._is_ordinary.take(ids.ravel())
-        targets = choose_targets(lots, eligible, self.mask_probability, bounds[:-1] * self.length)
+        lots, fates = self._draws(plans).astype("<u8", copy=False).view("<u4").reshape(-1, 2).T
+        firsts = bounds[:-1] * self.length
+        targets = choose_targets(lots, eligible.ravel(), self.mask_probability, firsts)
         labels = corrupt(ids, targets, fates[targets], self._mask, self._ordinary_ids)
         mask = np.ones_like(ids)
         for start, stop in pairwise(bounds.tolist()):
             rows = slice(start, stop)
             yield {"input_ids": ids[rows], "attention_mask": mask[rows], "labels": labels[rows]}
 
-    def _draws(self, tickets: list[Ticket]) -> np.ndarray:
+    def _draws(self, plans: list[BatchPlan]) -> np.ndarray:
         """A batch has its own stretch of the epoch's stream, whichever process builds it."""
-        random, position, draws = bits(self.seed, tickets[0].epoch, Purpose.MASKS), 0, []
-        for ticket in tickets:
-            start = ticket.number * self.batch_size * self.length
+        random, position, draws = bits(self.seed, plans[0].epoch, Purpose.MASKS), 0, []
+        for plan in plans:
+            start = plan.number * self.batch_size * self.length
             if start != position:
                 random.advance(start - position)
-            draws.append(random.random_raw(len(ticket.rows) * self.length))
+            draws.append(random.random_raw(len(plan.rows) * self.length))
             position = start + len(draws[-1])
         return np.concatenate(draws)
 
-    def _settings(self) -> dict[str, Any]:
+    def _identity(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         names = ("batch_size", "length", "order", "mask_probability")
-        return {name: getattr(self, name) for name in names}
-
-    def _contents(self) -> Iterable[np.ndarray]:
-        return [self._stream, self._ordinary_ids, np.array([self._cls, self._sep, self._mask])]
+        contents = [self._stream, self._ordinary_ids, np.array([self._cls, self._sep, self._mask])]
+        return {name: getattr(self, name) for name in names}, contents
 
 
 def _stride(places: int) -> int:
-    """A long step that visits every place before it repeats one."""
+    """A long step that visits every place before it repeats one, as it shares no factor with them.
+
+    Among 8 places it is 5, and the gap goes 7, 2, 5, 0, 3, 6, 1, 4.
+    """
     return next(s for s in range(places * 5 // 8, 2 * places) if np.gcd(s, places) == 1)
 
 

@@ -8,15 +8,14 @@ from batchlab.batch.arrays import IGNORED
 def choose_targets(
     lots: np.ndarray, eligible: np.ndarray, probability: float, batch_starts: np.ndarray
 ) -> np.ndarray:
-    """Flat positions of the targets. A batch always gets one, or its loss would be NaN."""
+    """Flat positions of the targets. Each batch gets one, or its loss would be NaN."""
     chosen = (lots < int(probability * 2**32)) & eligible
     stops = [*batch_starts[1:], len(lots)]
     for batch in np.flatnonzero(~np.logical_or.reduceat(chosen, batch_starts)):
         candidates = batch_starts[batch] + np.flatnonzero(
             eligible[batch_starts[batch] : stops[batch]]
         )
-        if len(candidates):
-            chosen[candidates[lots[candidates].argmin()]] = True
+        chosen[candidates[lots[candidates].argmin()]] = True
     return np.flatnonzero(chosen)
 
 

@@ -1,7 +1,22 @@
-"""From lengths, a seed and an epoch to the row numbers of every batch.
+"""From lengths, a seed and an epoch to the row numbers of every batch. Planning sorts and shuffles
+row numbers and never touches a token, so its time grows about in step with the rows.
 
-The number of batches must be the same in every epoch. So whatever depends on lengths is cut once,
-as a template, and an epoch lets rows that fit the same places trade them.
+Trainers count the steps once, so every epoch must have equally many batches. That is free for a
+fixed batch size. Under a token budget or packing, a new shuffle would give a new count. So we cut
+once, as a *template*, and in each epoch rows that fit the same places trade them.
+
+Take a budget of 12 tokens. A row's *capacity* is the most rows that a batch holding it may have:
+
+    row        0  1  2  3  4  5
+    length     3  6  4  5  3  4
+    capacity   4  2  3  2  4  3      12 // length
+
+The template shuffles the capacities once, say to 2 4 3 3 4 2, and cuts wherever one more row would
+exceed a capacity in the batch: [2 4] [3 3 4] [2]. An epoch shuffles the rows, say to 4 3 5 0 1 2,
+and deals each to the next free place of its own capacity: [3 4] [5 2 0] [1]. The members are new,
+and the cuts still hold. Packing does the same, with lengths for capacities and bins for cuts.
+
+A seed's order is a promise to users: any change to the draws here would break it.
 """
 
 import heapq
@@ -10,19 +25,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchlab.batching.packing import best_fit, next_fit
+from batchlab.batching.bin_packing import best_fit, next_fit
 from batchlab.batching.randomness import Purpose, stream
 
 LARGEST_PILE = 1 << 18  # part of what a seed means: changing it would change large datasets' order
 
 
+class BatchPlan(NamedTuple):
+    """All that a worker process needs to build one batch. `bins` starts at 0 and never falls."""
+
+    epoch: int
+    number: int
+    rows: np.ndarray
+    bins: np.ndarray | None
+
+
 class Plan(NamedTuple):
-    """Batch i holds `rows[starts[i] : stops[i]]`; `lines` places them when they are packed."""
+    """Batch i holds `rows[starts[i] : stops[i]]`; `bins` gives their packed rows, if any."""
 
     rows: np.ndarray
     starts: np.ndarray
     stops: np.ndarray
-    lines: np.ndarray | None = None
+    bins: np.ndarray | None = None
 
 
 class ByCount:
@@ -81,7 +105,7 @@ class ByBudget:
 
 
 class Packed:
-    """Batches of `batch_size` lines, each line holding as many examples as fit."""
+    """Batches of `batch_size` bins (packed rows), each holding as many examples as fit."""
 
     def __init__(
         self,
@@ -94,27 +118,27 @@ class Packed:
     ) -> None:
         self.lengths, self.order, self.seed = _compact(lengths), order, seed
         if order == "sequential":
-            self.lines = next_fit(lengths, row_length)
+            self.bins = next_fit(lengths, row_length)
         else:
             arrivals = self.lengths[_shuffled(len(lengths), stream(seed, 0, Purpose.TEMPLATE))]
             if order == "bucketed":
                 arrivals = np.sort(arrivals, kind="stable")[::-1]
-            self.lines = best_fit(arrivals, row_length)
+            self.bins = best_fit(arrivals, row_length)
             self.places = np.argsort(arrivals, kind="stable")
-        self.lines = _open_lines_for_ranks(self.lines, world_size)
-        self.bounds = _even_bounds(self.lines.max() + 1, batch_size, world_size, order)
+        self.bins = _open_bins_for_ranks(self.bins, world_size)
+        self.bounds = _even_bounds(self.bins.max() + 1, batch_size, world_size, order)
         self.count = len(self.bounds) - 1
 
     def plan(self, epoch: int) -> Plan:
-        rows, lines = np.arange(len(self.lengths)), self.lines
+        rows, bins = np.arange(len(self.lengths)), self.bins
         if self.order != "sequential":
             random = stream(self.seed, epoch, Purpose.ORDER)
             rows = _trade_places(_shuffled(len(rows), random), self.lengths, self.places)
-            lines = _shuffled(lines.max() + 1, random)[lines]
-        by_line = np.argsort(lines, kind="stable")
-        rows, lines = rows[by_line], lines[by_line]
-        bounds = np.searchsorted(lines, self.bounds)
-        return Plan(rows, bounds[:-1], bounds[1:], lines)
+            bins = _shuffled(bins.max() + 1, random)[bins]
+        by_bin = np.argsort(bins, kind="stable")
+        rows, bins = rows[by_bin], bins[by_bin]
+        bounds = np.searchsorted(bins, self.bounds)
+        return Plan(rows, bounds[:-1], bounds[1:], bins)
 
 
 def _compact(values: np.ndarray) -> np.ndarray:
@@ -140,7 +164,10 @@ def _sort_each_half(rows: np.ndarray, lengths: np.ndarray, middle: int) -> None:
 
 
 def _trade_places(rows: np.ndarray, kinds: np.ndarray, places: np.ndarray | None) -> np.ndarray:
-    """Deal `rows`, in their order, to the template's places for their kind."""
+    """Deal `rows`, in their order, to the template's places for their kind.
+
+    `places` lists the template's places sorted by kind, so the nth row by kind takes the nth.
+    """
     by_kind = rows[np.argsort(kinds[rows], kind="stable")]
     if places is None:  # the template is itself sorted by kind
         return by_kind
@@ -149,7 +176,11 @@ def _trade_places(rows: np.ndarray, kinds: np.ndarray, places: np.ndarray | None
 
 
 def _even_bounds(count: int, batch_size: int, world_size: int, order: str) -> np.ndarray:
-    """Full batches, then one last step in which the ranks share what remains."""
+    """Full batches, then one last step in which the ranks share what remains.
+
+    11 rows in fours for two ranks give 4, 4, 2, 1 in sequence. Shuffled, one row sits the epoch
+    out, so that the ranks' shares are equal: 4, 4, 1, 1.
+    """
     if order != "sequential":
         count -= count % world_size
     remainder = count % (batch_size * world_size)
@@ -159,6 +190,7 @@ def _even_bounds(count: int, batch_size: int, world_size: int, order: str) -> np
 
 
 def _budget_bounds(capacities: np.ndarray) -> np.ndarray:
+    """A batch grows while its smallest capacity so far exceeds the rows that it has."""
     bounds = [0]
     while (start := bounds[-1]) < len(capacities):
         ahead = capacities[start : start + int(capacities[start])]
@@ -172,6 +204,7 @@ def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
     missing = -(len(bounds) - 1) % world_size
     if not missing:
         return bounds
+    # The heap gives its smallest entry first, so it holds (minus the size, the start).
     largest = [(start - stop, start) for start, stop in pairwise(bounds.tolist())]
     heapq.heapify(largest)
     cuts: list[int] = []
@@ -184,6 +217,6 @@ def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
     return np.sort(np.append(bounds, np.array(cuts, dtype=bounds.dtype)))
 
 
-def _open_lines_for_ranks(lines: np.ndarray, world_size: int) -> np.ndarray:
-    """A few short rows may fill fewer lines than there are ranks: give each row its own."""
-    return lines if lines.max() + 1 >= world_size else np.arange(len(lines))
+def _open_bins_for_ranks(bins: np.ndarray, world_size: int) -> np.ndarray:
+    """A few short rows may fill fewer bins than there are ranks: give each row its own."""
+    return bins if bins.max() + 1 >= world_size else np.arange(len(bins))

@@ -1,11 +1,13 @@
 """The stored form of a place in an epoch. Users keep these, so a change needs a new FORMAT."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
+
+import numpy as np
 
 FORMAT = 1
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -15,10 +17,14 @@ class Position:
     epoch: int
     step: int = 0
 
-    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
-            self.step += 1
-            yield item
+
+def digest(columns: Iterable[np.ndarray]) -> str:
+    """By which a state knows the data that it was saved from."""
+    total = hashlib.sha256()
+    for values in columns:
+        for start in range(0, len(values), 1 << 20):  # one type, whichever Arrow stored
+            total.update(values[start : start + (1 << 20)].astype("<f8").tobytes())
+    return total.hexdigest()[:16]
 
 
 def write_state(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +35,7 @@ def write_state(position: Position, identity: Mapping[str, Any]) -> dict[str, An
 def read_state(state: Any, identity: Mapping[str, Any], steps: int) -> Position:
     if not isinstance(state, Mapping):
         raise _damaged(f"it is a {type(state).__name__}, not a dict")
+    state = _out_of_torchdata(state)
     for key in ("format", "epoch", "step"):
         if type(state.get(key)) is not int or state[key] < 0:
             raise _damaged(f"its {key!r} is {state.get(key)!r}")
@@ -53,6 +60,15 @@ def read_state(state: Any, identity: Mapping[str, Any], steps: int) -> Position:
     if state["step"] > steps:
         raise _damaged(f"it stands at step {state['step']} of an epoch of {steps}")
     return Position(state["epoch"], state["step"])
+
+
+def _out_of_torchdata(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Release 0.1's stateful loaders stored format 1 inside torchdata's own form."""
+    main = state["_snapshot"].get("_main_snapshot", {}) if "_snapshot" in state else state
+    ours = main.get("_index_sampler_state")
+    if not isinstance(ours, Mapping) or "step" not in ours:
+        return state
+    return {**ours, "step": ours["step"] + state.get("_steps_since_snapshot", 0)}
 
 
 def _damaged(cause: str) -> ValueError:

@@ -1,118 +1,103 @@
 """A tokenised dataset as a few flat arrays, so that a batch is one NumPy look-up a column."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from batchlab.batch.arrays import IGNORED
-
-if TYPE_CHECKING:
-    from datasets import Dataset
+from batchlab.batch.arrays import IGNORED, Batch
+from batchlab.batch.special_tokens import SpecialTokens
+from batchlab.batch.tasks import PER_EXAMPLE, PER_TOKEN
+from batchlab.batching.columns import Column, batch_type
 
 PADDING_CELL = -1
+FILLERS = {"labels": IGNORED, "special_tokens_mask": 1, "word_ids": -1}
 
 
 class TokenStore:
     """Row r lies at `starts[r] : starts[r] + lengths[r]` in each array of `per_token`.
 
-    Each of those arrays ends with its column's padding value, at index PADDING_CELL.
+    Each of those arrays ends with its column's padding value, at index PADDING_CELL. `answers`
+    holds an encoder-decoder's labels, which have lengths of their own.
     """
 
-    def __init__(self, dataset: Dataset, pad_id: int) -> None:
-        columns = _columns(dataset)
-        self.lengths = _lengths(columns["input_ids"])
+    def __init__(
+        self, columns: Mapping[str, Column], tokens: SpecialTokens, task: str | None
+    ) -> None:
+        _, self.lengths, self.starts = columns["input_ids"]
         if not self.lengths.all():
             raise ValueError(f"Row {self.lengths.argmin()} has no tokens. Filter out empty rows.")
-        self.starts = np.cumsum(self.lengths, dtype=np.int64) - self.lengths
+        _refuse_padding(columns, tokens)
+        self.task, self._fillers = task, FILLERS | {"input_ids": tokens.pad}
         self.per_token: dict[str, np.ndarray] = {}
         self.per_row: dict[str, np.ndarray] = {}
-        fillers = {"input_ids": pad_id, "labels": IGNORED, "special_tokens_mask": 1, "word_ids": -1}
+        self.answers: Column | None = None
+        self.contents: dict[str, np.ndarray] = {}  # what a stored state's digest covers
+        self._types: dict[str, np.dtype] = {}
         for name, column in columns.items():
-            self._add(name, column, fillers.get(name, 0))
-        mask = self.per_token.pop("attention_mask", None)
-        if mask is not None and not mask[:PADDING_CELL].all():
-            row = np.searchsorted(self.starts, mask.argmin(), side="right") - 1
-            raise ValueError(f"Row {row} is padded already. Tokenise without padding.")
+            if name != "attention_mask":
+                self._add(name, column, task if name == "labels" else None)
 
-    def _add(self, name: str, column: pa.ChunkedArray, filler: int) -> None:
-        if column.null_count:
-            raise _missing(name, pc.index(column.is_null(), True).as_py())
-        if not _is_list(column.type):
-            self.per_row[name] = _numbers(name, column)
-            return
-        sizes, values = _lengths(column), pc.list_flatten(column)
-        if values.null_count:
-            cell = pc.index(values.is_null(), True).as_py()
-            raise _missing(name, int(np.searchsorted(np.cumsum(sizes), cell, side="right")))
-        numbers = _numbers(name, values)
-        if np.array_equal(sizes, self.lengths):
-            kind = np.result_type(numbers.dtype, np.min_scalar_type(-abs(filler) - 1))
-            self.per_token[name] = np.append(numbers, np.array(filler, dtype=kind))
-        elif (sizes == sizes[0]).all():  # a vector for each row, such as several labels at once
-            self.per_row[name] = numbers.reshape(len(sizes), -1)
+    def _add(self, name: str, column: Column, task: str | None) -> None:
+        values, sizes, _ = column
+        as_floats = task in ("multi_label", "regress")
+        self._types[name] = batch_type(values.astype(float) if as_floats else values)
+        self.contents[name] = values
+        fits_tokens = sizes is not None and np.array_equal(sizes, self.lengths)
+        if fits_tokens:
+            filler = self._fillers.get(name) or 0
+            kind = np.result_type(values.dtype, np.min_scalar_type(-abs(filler) - 1))
+            self.contents[name] = np.append(values, np.array(filler, dtype=kind))
+        if sizes is None and task in (*PER_TOKEN, "seq2seq"):
+            raise ValueError(f"The task {task!r} needs a list of labels in each row, not a number.")
+        if task == "seq2seq":
+            self.answers = column
+        elif sizes is None:
+            self.per_row[name] = values
+        elif fits_tokens and task not in PER_EXAMPLE:
+            self.per_token[name] = self.contents[name]
+        elif (sizes == sizes[0]).all() and task not in PER_TOKEN:
+            self.per_row[name] = values.reshape(len(sizes), -1)
+        elif task in PER_EXAMPLE:
+            raise ValueError(
+                f"The rows have from {sizes.min()} to {sizes.max()} labels, and {task!r} needs "
+                "equally many in each. For several classes a row, give a 0 or 1 for every class."
+            )
         else:
             row = np.flatnonzero(sizes != self.lengths)[0]
             raise ValueError(
                 f"Row {row} has {self.lengths[row]} tokens but {sizes[row]} values in {name!r}. "
-                "Give one value a token (align_tags does that for tags), or remove the column."
+                "Give one value a token (align_tags does that for tags), or remove the column. "
+                "For an encoder-decoder's labels, pass task='seq2seq'."
             )
 
-    def gather(self, rows: np.ndarray, cells: np.ndarray) -> dict[str, np.ndarray]:
+    def gather(self, rows: np.ndarray, cells: np.ndarray) -> Batch:
         """`cells` says which stored token goes where; `rows` picks the other columns."""
-        batch = {name: _widen(flat.take(cells)) for name, flat in self.per_token.items()}
-        return batch | {name: _widen(values[rows]) for name, values in self.per_row.items()}
+        batch = {name: flat.take(cells) for name, flat in self.per_token.items()}
+        batch |= {name: values[rows] for name, values in self.per_row.items()}
+        return {name: x.astype(self._types[name], copy=False) for name, x in batch.items()}
 
 
-def _widen(values: np.ndarray) -> np.ndarray:
-    """To the types that torch's embeddings and losses take."""
-    return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
-
-
-def _columns(dataset: Any) -> dict[str, pa.ChunkedArray]:
-    from datasets import Dataset
-
-    if not isinstance(dataset, Dataset):
+def _refuse_padding(columns: Mapping[str, Column], tokens: SpecialTokens) -> None:
+    ids, lengths, starts = columns["input_ids"]
+    if "attention_mask" in columns:
+        mask = columns["attention_mask"]
+        if not mask.values.all():
+            row = np.searchsorted(mask.starts, mask.values.argmin(), side="right") - 1
+            raise ValueError(f"Row {row} is padded already. Tokenise without padding.")
+        return
+    is_pad, lasts = ids == tokens.pad, starts + lengths - 1
+    padded = is_pad[starts] | is_pad[lasts]
+    if tokens.pad_may_be_text:  # one beside the text may be its start or end token, but not two
+        inward = np.minimum(1, lengths - 1)
+        padded = is_pad[starts] & is_pad[starts + inward] | is_pad[lasts] & is_pad[lasts - inward]
+        padded &= ~np.logical_and.reduceat(is_pad, starts)
+        # Given a bare id, we go by the look of padding: rows of one width, some ending in it.
+        only_at_ends = is_pad.sum() == is_pad[lasts].sum() < len(lengths)
+        if not tokens.all and only_at_ends and lengths.min() == lengths.max() > 1:
+            padded |= is_pad[lasts]
+    if padded.any():
         raise ValueError(
-            f"Batches takes a datasets.Dataset, and this is a {type(dataset).__name__}. Pick one "
-            "split, as in corpus['train'], or make a Dataset with Dataset.from_dict."
+            f"Row {padded.argmax()} is padded already: it starts or ends with the pad id "
+            f"{tokens.pad}. Tokenise without padding. If those tokens are text, add an "
+            "attention_mask column of ones."
         )
-    if len(dataset) == 0:
-        raise ValueError("The dataset is empty. Check the split and any filter applied to it.")
-    names = dataset.format["columns"]
-    if "input_ids" not in names or not _is_list(dataset.data.schema.field("input_ids").type):
-        raise ValueError(
-            f"The dataset has no lists of input_ids; its columns are {names}. "
-            "Tokenise it first, with dataset.map."
-        )
-    if {"label", "labels"} <= set(names):
-        raise ValueError("The dataset has both 'label' and 'labels'. Remove one of them.")
-    table = dataset.with_format("arrow", columns=names)[:]
-    return {"labels" if name == "label" else name: table[name] for name in names}
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _lengths(column: pa.ChunkedArray) -> np.ndarray:
-    return pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int32)
-
-
-def _numbers(name: str, values: pa.ChunkedArray) -> np.ndarray:
-    kind = values.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return values.to_numpy()
-    held = "text" if pa.types.is_string(kind) or pa.types.is_large_string(kind) else kind
-    remedy = f"Drop it with dataset.remove_columns({name!r})."
-    if name == "labels":
-        name, remedy = "label", "Number the labels with dataset.class_encode_column."
-    raise ValueError(f"The column {name!r} holds {held}, and a batch holds only numbers. {remedy}")
-
-
-def _missing(name: str, row: int) -> ValueError:
-    what = "a label that is None" if name == "labels" else f"None in the column {name!r}"
-    return ValueError(f"Row {row} has {what}. Fill it in, or drop the row with dataset.filter.")

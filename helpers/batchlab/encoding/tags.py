@@ -1,6 +1,8 @@
 """Tags from words to subwords, and predictions from subwords back to words."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
@@ -28,12 +30,21 @@ def align_tags(
     limit = whole_number("max_length", max_length, 3)
     distinct = list({word for words in word_rows for word in words})
     pieces = tokenizer(distinct, add_special_tokens=False, verbose=False)["input_ids"]
-    tokenless = {word for word, ids in zip(distinct, pieces, strict=True) if not ids}
-    spelled = [[tokenizer.unk_token if w in tokenless else w for w in row] for row in word_rows]
-    encoded = tokenizer(spelled, is_split_into_words=True, truncation=True, max_length=limit)
+    tokenless = {w for w, ids in zip(distinct, pieces, strict=True) if not ids or w.isspace()}
+    if tokenless and not (stand_in := tokenizer.unk_token):
+        raise ValueError(
+            f"The word {min(tokenless)!r} gives no token, and this tokenizer has no unknown token "
+            "to stand in for it. Remove such words, with their tags."
+        )
+    spelled = [[stand_in if word in tokenless else word for word in row] for row in word_rows]
+    # Many tokenizers spell a word by the space before it, so they must see the running sentence.
+    options = {"truncation": True, "max_length": limit, "return_offsets_mapping": True}
+    encoded = tokenizer([" ".join(words) for words in spelled], **options)
     word_ids = [
-        [NO_WORD if word is None else word for word in encoded.word_ids(row)]
-        for row in range(len(spelled))
+        _word_ids(words, spans, encoded.sequence_ids(row))
+        for row, (words, spans) in enumerate(
+            zip(spelled, encoded.pop("offset_mapping"), strict=True)
+        )
     ]
     labels = [[IGNORED] * len(words) for words in word_ids]
     for row, words in enumerate(word_ids):
@@ -53,6 +64,17 @@ def tags_for_words(
             "cannot belong to one sentence. Check that the rows are in the same order."
         )
     return [int(predictions[first[w]]) if w in first else missing for w in range(word_count)]
+
+
+def _word_ids(
+    words: Sequence[str], spans: Sequence[tuple[int, int]], sequences: Sequence[int | None]
+) -> list[int]:
+    """A token belongs to the word in which it starts, and a space to the word after it."""
+    spaces = list(accumulate((len(word) + 1 for word in words[:-1]), initial=-1))
+    return [
+        NO_WORD if sequence is None else bisect_right(spaces, start) - 1
+        for (start, _), sequence in zip(spans, sequences, strict=True)
+    ]
 
 
 def _first_positions(word_ids: Sequence[int | None]) -> dict[int, int]:

@@ -7,23 +7,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, KERAS_NAMES, Batch
-from batchlab.batching.epochs import Epochs
+from batchlab.batch.arrays import KERAS_NAMES, Batch
+from batchlab.batch.view import View, view_of
+from batchlab.batching.batches import Batches
 from batchlab.batching.masked_lm import MaskedLMBatches
+from batchlab.batching.state import Position
 
 if TYPE_CHECKING:
     import tensorflow as tf
     from torch.utils.data import DataLoader
 
+Source = Batches | MaskedLMBatches
 _DECIDED_BY_BATCHES = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last")
 
 
-def to_dataloader(batches: Epochs, *, stateful: bool = False, **options: Any) -> DataLoader:
+def to_dataloader(batches: Source, *, stateful: bool = False, **options: Any) -> DataLoader:
     """A `DataLoader` of tensors, or with `stateful` a torchdata `StatefulDataLoader`.
 
     `options` go to it: `num_workers`, `pin_memory` and so on.
     """
-    from batchlab.frameworks.torch_loader import make_loader
+    import torch
+
+    from batchlab.frameworks.torch_loader import (
+        BatchLoader,
+        PlannedDataset,
+        PlanSampler,
+        to_tensors,
+    )
 
     _check_source(batches)
     for name in _DECIDED_BY_BATCHES:
@@ -34,40 +44,42 @@ def to_dataloader(batches: Epochs, *, stateful: bool = False, **options: Any) ->
             )
     if not options.get("in_order", True):
         raise ValueError("in_order=False would lose the seed's order and resuming. Leave it out.")
-    return make_loader(batches, stateful, **options)
+    kind = BatchLoader
+    if stateful:
+        from batchlab.frameworks.stateful_loader import StatefulBatchLoader
+
+        kind = StatefulBatchLoader
+    # With a generator of its own, starting a pass leaves dropout's random numbers alone.
+    options = {"collate_fn": to_tensors, "generator": torch.Generator(), **options}
+    return kind(PlannedDataset(batches), batch_size=None, sampler=PlanSampler(batches), **options)
 
 
-def to_tf_dataset(batches: Epochs, *, keep: Sequence[str] = ()) -> tf.data.Dataset:
-    """A dataset of known length that keras-hub's BERT accepts; each pass is the next epoch.
+def source_of(batches: Any) -> Source | None:
+    """The `Batches` that `batches` is, or that `to_dataloader` made it from."""
+    source = getattr(getattr(batches, "dataset", None), "batches", batches)
+    return source if isinstance(source, Source) else None
+
+
+def to_tf_dataset(batches: Source, *, keep: Sequence[str] = ()) -> tf.data.Dataset:
+    """A dataset of known length that keras-hub's models accept; each pass is the next epoch.
 
     An element is `(features, labels)`, with sample weights after them when there is a label a
-    token. Columns that BERT does not take are left out, unless `keep` names them.
+    token. Columns that the model does not take are left out, unless `keep` names them.
     """
     import tensorflow as tf
 
     _check_source(batches)
-    first = batches._build(next(batches._tickets(0)))
-    if "example_starts" in first:
-        raise ValueError("keras-hub's BERT cannot take packed rows. Use layout='padded'.")
+    first = next(batches.build(batches.cursor.plans(Position(0))))
+    if isinstance(batches, Batches):
+        refuse_for_keras(batches)
     if unknown := set(keep) - set(first):
         raise ValueError(f"keep names {sorted(unknown)}, but the columns are {list(first)}.")
-    masked = isinstance(batches, MaskedLMBatches)
-    per_token = masked or "labels" in batches._store.per_token  # type: ignore[attr-defined]
+
+    per_token = np.shape(first.get("labels")) == first["input_ids"].shape
+    task = batches.task or ("tag" if per_token else "classify")
 
     def convert(batch: Batch) -> Any:
-        batch.setdefault("token_type_ids", np.zeros_like(batch["input_ids"]))
-        features = {theirs: batch[ours].astype(np.int32) for ours, theirs in KERAS_NAMES.items()}
-        features |= {name: batch[name] for name in keep}
-        if "labels" not in batch:
-            return features
-        labels = batch["labels"]
-        if not per_token:
-            return features, labels
-        if masked:
-            features["mask_positions"] = _target_positions(labels)
-            labels = np.take_along_axis(labels, features["mask_positions"], axis=1)
-        counted = labels != IGNORED
-        return features, labels * counted, counted.astype(np.float32)
+        return _keras_element(view_of(batch, task=task), keep)
 
     signature = tf.nest.map_structure(
         lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), convert(first)
@@ -75,22 +87,49 @@ def to_tf_dataset(batches: Epochs, *, keep: Sequence[str] = ()) -> tf.data.Datas
     dataset = tf.data.Dataset.from_generator(
         lambda: map(convert, batches), output_signature=signature
     )
+    # assert_cardinality would raise on the short pass that resumes an epoch. `take` states the
+    # length too, if what it takes from counts as endless, as an empty dataset does when repeated.
+    nothing_for_ever = dataset.take(0).filter(lambda *_: True).repeat()
+    dataset = dataset.concatenate(nothing_for_ever).take(len(batches))
     # A generator has nothing to tune, and an epoch's end can wait seconds for the tuner to wake.
     options = tf.data.Options()
     options.autotune.enabled = False
-    known_length = tf.data.experimental.assert_cardinality(len(batches))
-    return dataset.apply(known_length).with_options(options)
+    return dataset.with_options(options)
 
 
-def _target_positions(labels: np.ndarray) -> np.ndarray:
-    """Each row's targets first; the positions after them only fill the rectangle."""
-    ignored = labels == IGNORED
-    most = max(1, (~ignored).sum(axis=1).max())
-    return np.argsort(ignored, axis=1, kind="stable")[:, :most].astype(np.int32)
+def refuse_for_keras(batches: Batches) -> None:
+    if batches.layout != "padded" or batches.padding_side == "left":
+        raise ValueError(
+            "keras-hub's models take no positions, and no mask over pairs of tokens. "
+            "Use layout='padded' and padding_side='right'."
+        )
+    if batches.task == "seq2seq":
+        raise ValueError("The Keras helpers do not cover task='seq2seq'. Use to_dataloader.")
+
+
+def keras_features(view: View) -> Batch:
+    arrays = {"token_type_ids": np.zeros_like(view.ids), "attention_mask": view.real} | view.arrays
+    return {theirs: arrays[ours].astype(np.int32) for ours, theirs in KERAS_NAMES.items()}
+
+
+def _keras_element(view: View, keep: Sequence[str]) -> Any:
+    features = keras_features(view) | {name: view.arrays[name] for name in keep}
+    if view.token_labels is None:
+        return (features, view.arrays["labels"]) if "labels" in view.arrays else features
+    labels, counted = view.targets, view.scored
+    if view.task == "causal_lm":  # keras-hub's decoders take labels that are shifted already
+        del features["segment_ids"]
+    if view.task == "masked_lm":
+        # Each row's targets come first; the positions after them only fill the rectangle.
+        most = max(1, counted.sum(axis=1).max())
+        positions = np.argsort(~counted, axis=1, kind="stable")[:, :most]
+        features["mask_positions"] = positions.astype(np.int32)
+        labels, counted = (np.take_along_axis(x, positions, axis=1) for x in (labels, counted))
+    return features, labels * counted, counted.astype(np.float32)
 
 
 def _check_source(batches: object) -> None:
-    if not isinstance(batches, Epochs):
+    if not isinstance(batches, Source):
         raise ValueError(
             f"This is a {type(batches).__name__}. Give a Batches or a MaskedLMBatches."
         )

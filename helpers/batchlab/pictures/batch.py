@@ -10,13 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from batchlab.arguments import whole_number
-from batchlab.batch.arrays import IGNORED, Batch, is_masked_lm, token_labels
+from batchlab.arguments import one_of, whole_number
+from batchlab.batch.special_tokens import token_name
+from batchlab.batch.tasks import TASKS
+from batchlab.batch.view import View, view_of
 from batchlab.pictures.canvas import PALETTE, add_legend, drawable, listed, name_axes, new_picture
-from batchlab.pictures.cells import PADDING, cell_kinds, drawable_batch, mask_disagrees
 
 WIDEST_WITH_TEXT = 20
 LONGEST_WORD = 11
+REAL, SPECIAL, PADDING, MASKED, IGNORED_LABEL = range(5)  # the order of the palette
 
 
 def show_batch(
@@ -26,20 +28,21 @@ def show_batch(
     title: str | None = None,
     label_names: Sequence[str] | None = None,
     max_rows: int = 64,
+    task: str | None = None,
 ) -> Figure:
     """Draw any batch: a row an example, a cell a token. Narrow batches show their tokens too."""
-    arrays = drawable_batch(batch)
-    kinds = cell_kinds(arrays, tokenizer)
+    view = view_of(batch, tokenizer, task and one_of("task", task, TASKS))
+    kinds = _cell_kinds(view)
     rows, width = kinds.shape
     shown = min(rows, whole_number("max_rows", max_rows, 1))
     with_text = width <= WIDEST_WITH_TEXT and shown <= 16
     row_height = 0.16 if shown <= 16 else 0.07
     if with_text:
-        row_height = 0.34 if token_labels(arrays) is None else 0.48
+        row_height = 0.34 if view.token_labels is None else 0.48
     size = f"{rows} row{'s' * (rows > 1)} of {width} token{'s' * (width > 1)}"
     padding = f"{size}: {(kinds == PADDING).mean():.0%} is padding"
     inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
-    wrong = mask_disagrees(arrays, tokenizer)
+    wrong = view.wrongly_masked
     description = f"A grid of {rows} by {width} cells, by kind: {_census(kinds)}"
     if wrong.any():
         description += f". Crosses mark {wrong.sum()} cells where the attention mask is wrong"
@@ -48,22 +51,20 @@ def show_batch(
     _paint(panel, kinds[:shown], outlined=width <= 130)
     name_axes(panel, "position (tokens)", "row" if shown == rows else f"first {shown} rows")
     if with_text:
-        _write_tokens(panel, arrays, shown, tokenizer, label_names)
-    labels = arrays.get("labels")
-    if "example_starts" in arrays:
-        lines, columns = arrays["example_starts"][arrays["example_starts"][:, 0] < shown].T
-        panel.vlines(columns - 0.5, lines - 0.5, lines + 0.5, color="black", linewidth=1.6)
-    elif labels is not None and labels.shape == (rows,) and shown <= 16:
+        _write_tokens(panel, view, shown, tokenizer, label_names)
+    if view.packed:
+        ys, xs = np.nonzero(view.starts[:shown])
+        panel.vlines(xs - 0.5, ys - 0.5, ys + 0.5, color="black", linewidth=1.6)
+    elif (names := _row_labels(view, label_names)) and shown <= 16:
         side = panel.secondary_yaxis("right")
-        names = [_label_name(label, label_names) for label in labels[:shown]]
-        side.set_yticks(range(shown), names, fontsize=8, parse_math=False)
+        side.set_yticks(range(shown), names[:shown], fontsize=8, parse_math=False)
         side.set_ylabel("label")
     handles = _swatches(kinds[:shown])
-    lines, columns = np.nonzero(wrong[:shown])
-    if len(lines):
+    ys, xs = np.nonzero(wrong[:shown])
+    if len(ys):
         corner = 0.36 if with_text else 0
         handles["attention mask is wrong here"] = panel.scatter(
-            columns + corner, lines - corner * 0.8, marker="x", color="black", s=14, linewidths=1
+            xs + corner, ys - corner * 0.8, marker="x", color="black", s=14, linewidths=1
         )
     add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=6)
     return figure
@@ -74,7 +75,7 @@ def show_padding(
 ) -> Figure:
     """The first `count` batches of each loader, one under another and all to one scale."""
     grids = {
-        name: [cell_kinds(drawable_batch(batch), tokenizer) for batch in islice(loader, count)]
+        name: [_cell_kinds(view_of(batch, tokenizer)) for batch in islice(loader, count)]
         for name, loader in loaders.items()
     }
     if not grids or not all(grids.values()):
@@ -98,6 +99,18 @@ def show_padding(
     handles = _swatches(np.concatenate(list(cells.values())))
     add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=5)
     return figure
+
+
+def _cell_kinds(view: View) -> np.ndarray:
+    kinds = np.full(view.ids.shape, REAL)
+    if view.token_labels is not None and view.task != "masked_lm":
+        kinds[~view.labelled] = IGNORED_LABEL
+    kinds[np.isin(view.ids, list(view.tokens.all))] = SPECIAL
+    kinds[view.ids == view.tokens.mask] = MASKED
+    kinds[~view.real] = PADDING
+    if view.task == "masked_lm":
+        kinds[view.labelled] = MASKED
+    return kinds
 
 
 def _paint(panel: Any, kinds: np.ndarray, outlined: bool) -> None:
@@ -126,27 +139,40 @@ def _swatches(kinds: np.ndarray) -> dict[str, Any]:
 
 
 def _write_tokens(
-    panel: Any, batch: Batch, rows: int, tokenizer: Any, label_names: Sequence[str] | None
+    panel: Any, view: View, rows: int, tokenizer: Any, label_names: Sequence[str] | None
 ) -> None:
-    ids, labels = batch["input_ids"], token_labels(batch)
-    masked_lm = is_masked_lm(batch, tokenizer.mask_token_id)
-    room = 9 if ids.shape[1] > 11 else 12
+    labels, width = view.token_labels, view.ids.shape[1]
+    room = 9 if width > 11 else 12
 
     def write(row: float, column: int, text: str, **style: Any) -> None:
         text = text if len(text) <= LONGEST_WORD + 3 else text[:LONGEST_WORD] + "…"
-        size = min(8.5, 6.9 * room / max(len(text), 1))
+        if len(text) > room + 1 and labels is None:  # two lines, rather than tiny letters
+            text = f"{text[: len(text) // 2]}\n{text[len(text) // 2 :]}"
+        size = min(8.5, 6.9 * room / max(1, *map(len, text.split("\n"))))
         place = {"ha": "center", "va": "center", "color": "black", "parse_math": False}
-        panel.text(column, row, text, fontsize=size, **place, **style)
+        panel.text(column, row, text, fontsize=size, linespacing=0.95, **place, **style)
 
     def token(number: Any) -> str:
-        return drawable(tokenizer.convert_ids_to_tokens(int(number)))
+        return drawable(token_name(tokenizer, number))
 
-    for row, column in np.ndindex(rows, ids.shape[1]):
-        label = IGNORED if labels is None else labels[row, column]
-        write(row - 0.17 * (labels is not None), column, token(ids[row, column]))
-        if label != IGNORED:
-            name = token(label) if masked_lm else _label_name(label, label_names)
+    for row, column in np.ndindex(rows, width):
+        write(row - 0.17 * (labels is not None), column, token(view.ids[row, column]))
+        if labels is not None and view.labelled[row, column]:
+            label = labels[row, column]
+            name = _label_name(label, label_names) if view.task == "tag" else token(label)
             write(row + 0.22, column, name, fontstyle="italic")
+
+
+def _row_labels(view: View, names: Sequence[str] | None) -> list[str]:
+    labels = view.example_labels
+    if labels is None or len(labels) * view.choices != len(view.ids):
+        return []
+    if view.choices > 1:
+        return ["right" * (n == label) for label in labels.tolist() for n in range(view.choices)]
+    rows = labels.reshape(len(labels), -1)
+    if view.task == "multi_label":
+        rows = [np.flatnonzero(row) for row in rows]  # type: ignore[assignment]
+    return [", ".join(_label_name(label, names) for label in row)[:40] for row in rows]
 
 
 def _label_name(label: Any, names: Sequence[str] | None) -> str:
