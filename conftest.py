@@ -10,6 +10,7 @@ from tools.execution import ROOT, STORED, lesson_paths
 
 def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="run tests/real on the real corpora")
+    parser.addoption("--quick", action="store_true", help="leave out notebooks and slow tests")
     parser.addoption("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
 
 
@@ -48,5 +49,9 @@ def pytest_collection_modifyitems(config, items):
     if config.option.real:
         items[:] = real
         return
+    if config.option.quick:
+        slow = {*real, *(item for item in items if item.get_closest_marker("slow"))}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
     for item in real:
         item.add_marker(pytest.mark.skip(reason="needs the real corpora: course.py test --real"))

@@ -19,6 +19,12 @@ IDS = [[101, *RANDOM.randint(1000, 9000, RANDOM.randint(6, 12)).tolist(), 102] f
 ROWS = Dataset.from_dict({"input_ids": IDS, "label": [row // 60 for row in range(240)]})
 
 
+@pytest.fixture(autouse=True)
+def own_random_stream():
+    """So that a test draws the same numbers alone as after the others."""
+    RANDOM.seed(1)
+
+
 def source(rows=ROWS, **options):
     return Batches(rows, **{"pad_id": 0, "batch_size": 8, **options})
 
@@ -200,7 +206,102 @@ def test_the_report_in_a_terminal_and_a_notebook(tokenizer):
     assert "<b>padding-waste</b>" in report._repr_html_() and "&lt;b&gt;$x" in report._repr_html_()
 
 
+def test_a_report_can_gate_a_job(tokenizer):
+    slow, wrong = (audit(TWINS[code][0], tokenizer) for code in ("padding-waste", "wrong-mask"))
+    assert [(x.ok, x.findings[0].severity) for x in (slow, wrong)] == [
+        (True, "slow"),
+        (False, "wrong"),
+    ]
+    for ignore in ("wrong-mask", ["wrong-mask", "empty"]):
+        excused = audit(TWINS["wrong-mask"][0], tokenizer, ignore=ignore)
+        assert excused.ok and not excused.codes and "wrong-mask, as it is in ignore" in str(excused)
+    with pytest.raises(ValueError, match="'wrong_mask', which is unknown.*wrong-mask"):
+        audit(HEALTHY, tokenizer, ignore=["wrong_mask"])
+
+
+@pytest.mark.parametrize(
+    ("label", "num_labels"),
+    [
+        (lambda: RANDOM.randn(), 1),
+        (lambda: float(RANDOM.randint(-2, 6)), 1),
+        (lambda: float(RANDOM.randint(-2, 6)), None),
+        (lambda: RANDOM.randint(1, 6), 1),
+        (lambda: RANDOM.randn(13).tolist(), 13),
+        (lambda: RANDOM.randint(2, size=13).tolist(), 13),  # most batches are 13 wide
+        (lambda: RANDOM.randint(2, size=13).tolist(), None),
+    ],
+)
+def test_scores_and_several_labels_a_row_raise_no_alarm(label, num_labels, tokenizer):
+    from transformers import DataCollatorWithPadding
+
+    rows = Dataset.from_dict({"input_ids": IDS, "label": [label() for _ in IDS]})
+    options = {"shuffle": True, "generator": torch.Generator().manual_seed(0)}
+    for width in ({}, {"padding": "max_length", "max_length": 13}):
+        stock = DataLoader(
+            rows, 8, collate_fn=DataCollatorWithPadding(tokenizer, **width), **options
+        )
+        assert not audit(stock, tokenizer, num_labels=num_labels).codes
+    for layout in ({}, {"layout": "packed", "row_length": 13}):
+        assert not audit(source(rows, **layout), tokenizer, num_labels=num_labels).codes
+
+
+@pytest.mark.parametrize(
+    ("columns", "codes"),
+    [
+        ("mask classes", set()),
+        ("mask types classes", set()),
+        ("types mask classes", set()),
+        ("mask types", set()),
+        ("mask tags", set()),
+        ("classes", {"missing-mask"}),
+        ("types classes", {"missing-mask"}),
+        ("ones classes", {"wrong-mask"}),
+        ("mask zeros_on_padding", {"labels-on-padding"}),
+        ("mask too_high", {"label-range"}),
+    ],
+)
+def test_a_tensor_datasets_tuples(columns, codes, tokenizer):
+    (whole,) = batchlab.to_dataloader(source(batch_size=240))
+    ids, mask, classes = (whole[name] for name in ("input_ids", "attention_mask", "labels"))
+    tensors = {"mask": mask, "ones": mask * 0 + 1, "classes": classes, "too_high": classes + 1}
+    tensors |= {"tags": (ids % 3).where(mask == 1, -100), "zeros_on_padding": ids % 3}
+    tensors["types"] = mask * (torch.arange(13) > 3)
+    dataset = torch.utils.data.TensorDataset(ids, *(tensors[name] for name in columns.split()))
+    loader = DataLoader(dataset, 8, shuffle=True, generator=torch.Generator().manual_seed(0))
+    assert audit(loader, tokenizer, num_labels=4).codes == codes
+
+
+def test_a_multiple_choice_question_is_one_example(tokenizer):
+    from transformers import DataCollatorForMultipleChoice
+
+    def questions(highest):
+        # Every question has the same two distractors, which is no repeated example.
+        rows = [
+            {"input_ids": [ids, *IDS[:2]], "label": n % (highest + 1)} for n, ids in enumerate(IDS)
+        ]
+        options = {"shuffle": True, "generator": torch.Generator().manual_seed(0)}
+        collate = DataCollatorForMultipleChoice(tokenizer)
+        return DataLoader(Dataset.from_list(rows), 8, collate_fn=collate, **options)
+
+    report = audit(questions(2), tokenizer)
+    assert not report.codes and "240 examples in 30 batches" in report.read
+    assert audit(questions(3), tokenizer).codes == {"label-range"}
+
+
+def test_a_keras_hub_tokenizer(tf, tokenizer):
+    import keras_hub
+
+    theirs = keras_hub.models.BertTokenizer(tokenizer.convert_ids_to_tokens(range(9000)))
+    for code in ("wrong-mask", "special-targets", "packing-leak"):
+        assert [audit(make, theirs).codes for make in TWINS[code]] == [{code}, set()]
+    batch = next(iter(Batches(ROWS, tokenizer=theirs, batch_size=2)))
+    pictures = [batchlab.show_batch(batch, x).axes[0].texts for x in (tokenizer, theirs)]
+    assert [x.get_text() for x in pictures[0]] == [x.get_text() for x in pictures[1]]
+
+
 def test_bad_input(tokenizer):
+    with pytest.raises(ValueError, match="The tokenizer is a str"):
+        audit(HEALTHY, "bert-base-cased")
     with pytest.raises(ValueError, match=r"for one batch, \[batch\]"):
         audit(next(HEALTHY()), tokenizer)
     with pytest.raises(ValueError, match="input_ids or token_ids"):

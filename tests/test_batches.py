@@ -135,6 +135,118 @@ def test_a_packed_batch_in_full():
     np.testing.assert_array_equal(batch["attention_mask"][0, 0], expected, strict=True)
 
 
+def one_batch(columns, **options):
+    options = {"batch_size": 9, "order": "sequential", **options}
+    batches = Batches(Dataset.from_dict(columns), **({"pad_id": 0} | options))
+    return batches.task, {name: values.tolist() for name, values in next(iter(batches)).items()}
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([1700000000.5, 0.5], np.float64),
+        ([1e-60, 1.0], np.float64),
+        ([1e300, 1.0], np.float64),
+        ([[16777217.0, 1.0, 2.0], [0.0, 1.0, 2.0]], np.float64),
+        ([0.5, float("inf")], np.float32),
+        (np.array([2**63 + 1, 1], np.uint64), np.uint64),
+    ],
+)
+@pytest.mark.parametrize("name", ["time", "label"])
+def test_no_number_is_changed_by_its_type(name, values, kind):
+    (batch,) = Batches(
+        numbered([1, 2], **{name: values}), pad_id=0, batch_size=2, order="sequential"
+    )
+    found = batch["labels" if name == "label" else name]
+    np.testing.assert_array_equal(found, np.array(values, kind), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        ([0, 1], "classify"),
+        ([0.5, 1.0], "regress"),
+        ([[1, 0, 1], [0, 0, 1]], "multi_label"),
+        ([[2.5, 0.0, 1.0], [0.0, 0.0, 1.0]], "regress"),
+        ([[1, 0, 1], [0, 0]], "tag"),
+        ([[-100, 7, -100], [-100, 9]], "masked_lm"),
+        ([[5, 103, 6], [-100, 9]], "causal_lm"),
+    ],
+)
+def test_the_task_is_read_from_the_whole_column(labels, task, tokenizer):
+    columns = {"input_ids": [[5, 103, 6], [8, 9]], "labels": labels}
+    found, batch = one_batch(columns, pad_id=None, tokenizer=tokenizer)
+    assert found == task and batch["labels"][0] == labels[0]
+
+
+@pytest.mark.parametrize(
+    "layout", [{"pad_to_multiple_of": 4}, {"layout": "packed", "row_length": 7}]
+)
+def test_as_many_labels_as_tokens_in_every_row(layout):
+    columns = {"input_ids": [[5, 6, 7], [8, 9, 10]], "labels": [[1, 0, 1], [0, 0, 1]]}
+    with pytest.raises(ValueError, match="task='tag' or task='multi_label'"):
+        one_batch(columns, **layout)
+    assert one_batch(columns, task="tag", **layout)[1]["labels"][0][-1] == -100
+    floats = columns | {"labels": np.array(columns["labels"], float)}
+    for task, batch in (
+        one_batch(columns, task="multi_label", **layout),
+        one_batch(floats, **layout),
+    ):
+        assert (task, batch["labels"]) == ("multi_label", columns["labels"])
+    assert one_batch(columns)[1]["labels"] == columns["labels"]  # unpadded, both readings agree
+
+
+def test_left_padding_follows_the_tokenizer_and_keeps_positions():
+    from transformers import AutoTokenizer
+
+    options = {"pad_token": "<|endoftext|>", "padding_side": "left"}
+    gpt2 = {
+        "pad_id": None,
+        "tokenizer": AutoTokenizer.from_pretrained("openai-community/gpt2", **options),
+    }
+    columns = {"input_ids": [[5, 6, 50256], [8, 9]], "labels": [[5, 6, 50256], [8, 9]]}
+    assert one_batch(columns, **gpt2)[1] == {
+        "input_ids": [[5, 6, 50256], [50256, 8, 9]],
+        "labels": [[-100, 6, 50256], [-100, -100, 9]],
+        "attention_mask": [[1, 1, 1], [0, 1, 1]],
+        "position_ids": [[0, 1, 2], [0, 0, 1]],
+    }
+    assert one_batch(columns, padding_side="right", **gpt2)[1]["labels"][1] == [8, 9, -100]
+
+
+@pytest.mark.parametrize("checkpoint", ["google-bert/bert-base-cased", "openai-community/gpt2"])
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_padded_rows_without_a_mask_are_refused_and_an_end_token_is_not(checkpoint, side, by_id):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint, padding_side=side)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    texts = [text + (tokenizer.eos_token or "") for text in ("a b c d", "a", "a b c d")]
+    padding = (
+        {"pad_id": tokenizer.pad_token_id} if by_id else {"pad_id": None, "tokenizer": tokenizer}
+    )
+    with pytest.raises(ValueError, match="Row 1 is padded already"):
+        one_batch({"input_ids": tokenizer(texts, padding=True)["input_ids"]}, **padding)
+    for some in (texts, texts[::2]):
+        ids = tokenizer(some)["input_ids"]
+        assert np.sum(one_batch({"input_ids": ids}, **padding)[1]["attention_mask"]) == sum(
+            map(len, ids)
+        )
+
+
+def test_one_cell_of_padding_is_refused_unless_a_mask_calls_it_text(tokenizer):
+    columns = {"input_ids": [[101, 5, 102], [101, 102, 0]]}
+    for padding in ({}, {"pad_id": None, "tokenizer": tokenizer}):
+        with pytest.raises(ValueError, match="Row 1 is padded already"):
+            one_batch(columns, **padding)
+    assert one_batch(columns | {"attention_mask": [[1] * 3] * 2})[1]["attention_mask"][1] == [
+        1,
+        1,
+        1,
+    ]
+
+
 GOOD = numbered([2, 9])
 
 
@@ -153,6 +265,13 @@ GOOD = numbered([2, 9])
         (numbered([1, 0]), {}, "Row 1 has no tokens"),
         (Dataset.from_dict({"text": ["a"]}), {}, "Tokenise it first"),
         (DatasetDict(train=GOOD), {}, "Pick one split"),
+        (GOOD.with_transform(dict), {}, r"has a transform.*map\(transform"),
+        (GOOD, {"task": "ner"}, "task is 'ner'.*tag"),
+        (GOOD, {"task": "tag"}, "needs a list of labels"),
+        (numbered([1, 2], label=[[0], [2, 3]]), {"task": "multi_label"}, "a 0 or 1 for every"),
+        (GOOD, {"task": "generate", "padding_side": "right"}, "pads on the left"),
+        (GOOD, {"padding_side": "left", "layout": "packed", "row_length": 9}, "layout='padded'"),
+        (GOOD, {"model": "gpt2"}, "The model is a str"),
         (GOOD, {"batch_size": 0}, "batch_size is 0. Give a whole number of at least 1"),
         (GOOD, {"batch_size": 2.5}, "batch_size is 2.5"),
         (GOOD, {"batch_size": None}, "exactly one of"),

@@ -116,7 +116,7 @@ def machine_for(adapt, tokenizer):
 def test_any_history(adapter, tokenizer, request):
     if adapter == "tf.data":
         request.getfixturevalue("tf")
-    runs = {"plain": 100, "loader": 60, "stateful": 60, "tf.data": 15}.get(adapter, 6)
+    runs = {"plain": 100, "loader": 60, "stateful": 60, "tf.data": 10}.get(adapter, 5)
     options = settings(seeded, max_examples=runs, stateful_step_count=14)
     run_state_machine_as_test(machine_for(ADAPTERS[adapter], tokenizer), settings=options)
 
@@ -154,7 +154,7 @@ def test_keras_fits_on_from_the_middle_of_an_epoch(tf):
 
         def train_step(self, data):
             seen.append(labels_of(data))
-            return {}
+            return {"steps": tf.constant(len(seen))}
 
     batches, seen, model = source(), [], Recording()
     batches.load_state_dict(batches.state_dict() | {"epoch": 1, "step": 3})

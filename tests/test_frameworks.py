@@ -56,6 +56,19 @@ def test_tags_reach_keras_with_weights_and_kept_columns(tf):
     assert weights.numpy().tolist() == [[1, 0], [1, 0]]
 
 
+def test_keras_gets_a_causal_lms_labels_shifted_and_several_labels_a_row_whole(tf):
+    rows = numbered([3, 2], label=[[1000, 1001, 1002], [-100, 1021]])
+    ((features, labels, weights),) = to_tf_dataset(
+        Batches(rows, pad_id=0, batch_size=2, order="sequential")
+    )
+    assert set(features) == {"token_ids", "padding_mask"}
+    assert labels.numpy().tolist() == [[1001, 1002, 0], [1021, 0, 0]]
+    assert weights.numpy().tolist() == [[1, 1, 0], [1, 0, 0]]
+    rows = numbered([3, 2], label=[[1, 0, 1], [0, 1, 1]])
+    ((_, labels),) = to_tf_dataset(Batches(rows, pad_id=0, batch_size=2, order="sequential"))
+    assert labels.numpy().tolist() == list(rows["label"])
+
+
 def test_the_masked_lm_loss_is_the_stock_models_in_both_frameworks(tf, tokenizer, prose):
     batches = MaskedLMBatches(prose[:8], tokenizer, batch_size=64, length=32)
     (batch,) = to_dataloader(batches)

@@ -45,6 +45,16 @@ def test_windows_are_whole_and_apart_and_every_batch_has_a_target(
         assert all((batch["labels"] != -100).any() for batch in epoch)
 
 
+@pytest.mark.parametrize(
+    "text", ["a b c " + "☃ " * 40, "[SEP] " * 23 + "a", "☃ " * 9 + "a " + "☃ " * 9]
+)
+def test_a_batch_of_unknown_tokens_still_gets_an_ordinary_target(tokenizer, text):
+    batches = MaskedLMBatches(text, tokenizer, batch_size=2, length=7)
+    for batch in (batch for _ in range(4) for batch in batches):
+        targets = batch["labels"][batch["labels"] != -100]
+        assert len(targets) and not np.isin(targets, tokenizer.all_special_ids).any()
+
+
 def test_no_token_is_lost_in_every_epoch(tokenizer):
     batches = MaskedLMBatches(map(str, range(50)), tokenizer, batch_size=3, length=10)
     assert len({t for _ in range(2) for b in batches for t in restored(b)[:, 1:-1].flat}) == 50
@@ -67,6 +77,7 @@ def test_masks_follow_the_seed_and_the_epoch(tokenizer):
     [
         (["one two"], {}, "2 tokens, too short for one window.*smaller length"),
         ([], {}, "0 tokens"),
+        (["☃ " * 20], {}, "nothing can be a target"),
         (["fine", None], {}, "Text 1 is of type NoneType"),
         (["word " * 20], {"batch_size": 0}, "batch_size is 0"),
         (["word " * 20], {"length": 2}, "length is 2"),

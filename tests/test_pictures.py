@@ -64,6 +64,14 @@ def test_packed_examples_are_fenced(tokenizer):
     assert [line[0, 0] for line in figure.axes[0].collections[-1].get_segments()] == [-0.5, 1.5]
 
 
+def test_the_picture_and_the_audit_read_a_batch_alike(tokenizer):
+    ids = np.array([[101, 0, 2143, 102], [101, 2143, 102, 0]])  # a text may hold the pad token
+    batch = BATCH | {"input_ids": ids, "labels": np.array([[1, 0, 0, 1], [0, 1, 0, 1.0]])}
+    figure = batchlab.show_batch(batch, tokenizer, label_names=["a", "b", "c", "d"])
+    assert colours(figure) == ["ssrs", "srsp"] and {"a, d", "b, d"} <= set(words(figure))
+    assert "Crosses" not in figure.get_label() and batchlab.audit([batch], tokenizer).ok
+
+
 def test_padding_is_drawn_to_one_scale(tokenizer):
     loaders = {"wide": [BATCH], "narrow": [{"input_ids": IDS[1:, :3]}]}
     figure = batchlab.show_padding(loaders, tokenizer, title="t", count=1)

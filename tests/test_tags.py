@@ -20,6 +20,37 @@ def test_tags_come_back_to_their_words_through_a_padded_batch(tokenizer, rows):
         assert tags_for_words(labels, word_ids, len(expected)) == expected
 
 
+@pytest.mark.parametrize(
+    ("checkpoint", "options"),
+    [
+        ("FacebookAI/roberta-base", {}),
+        ("FacebookAI/roberta-base", {"add_prefix_space": True}),
+        ("FacebookAI/xlm-roberta-base", {}),
+        ("openai-community/gpt2", {}),
+        ("google-bert/bert-base-cased", {}),
+    ],
+)
+def test_the_tokens_are_those_of_the_running_sentence(checkpoint, options):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint, **options)
+    for words in (
+        ["Paris", "is", "big"],
+        ["😀", "naïve", ",", "東京", "New York", "'s", "42", "."],
+    ):
+        aligned = align_tags([words], [range(len(words))], tokenizer, max_length=64)
+        (ids,), (word_ids,), (labels,) = (aligned[x] for x in ("input_ids", "word_ids", "labels"))
+        assert ids == tokenizer(" ".join(words))["input_ids"]
+        assert [label for label in labels if label != -100] == list(range(len(words)))
+        for number, word in enumerate(words):
+            spelled = tokenizer.decode(
+                [t for t, w in zip(ids, word_ids, strict=True) if w == number]
+            )
+            assert "UNK" in spelled or spelled.replace(" ", "") == word.replace(" ", "")
+    aligned = align_tags([["a", "", " ", "b"]], [[1, 2, 3, 4]], tokenizer, max_length=64)
+    assert tags_for_words(aligned["labels"][0], aligned["word_ids"][0], 4) == [1, 2, 3, 4]
+
+
 def test_an_invisible_word_and_a_truncated_sentence(tokenizer):
     aligned = align_tags(
         [["\u200b", "padding", "in", "Paris"]], [[1, 2, 3, 4]], tokenizer, max_length=6

@@ -54,6 +54,9 @@ def test_no_false_alarm(name, tf):
             "windows in Keras": batchlab.to_tf_dataset(windows).repeat(),
         }
     held_out = batchlab.Batches(validation, pad_id=0, batch_size=64, order="sequential")
+    classes = {"intents": 77, "entities": 13, "prose": None}.get(name, 2)
     for way, pipeline in pipelines.items():
-        report = batchlab.audit(pipeline, tokenizer, validation=held_out, num_labels=77)
+        report = batchlab.audit(pipeline, tokenizer, validation=held_out, num_labels=classes)
         assert not report.codes, f"{way}: {report}"
+    if classes and classes > 2:  # with one label, the model would be a regression
+        assert batchlab.audit(shuffled, tokenizer, num_labels=classes - 1).codes == {"label-range"}

@@ -45,7 +45,7 @@ def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
         print(f"\n{name}: accuracy {found[3]:.3f}, majority guess {found[4]:.3f}")
     assert found[:3] == [rows, classes, []]
     assert (tmp_path / "results" / "predictions.xlsx").is_file()
-    assert found[3] > found[4] or name in ("mrpc_dev.tsv", "wnut17train.conll")
+    assert found[3] > found[4]
 
 
 def test_what_makes_each_file_hard(folder):
