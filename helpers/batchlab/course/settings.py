@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,11 @@ OFFLINE_MANIFEST, OFFLINE_FORMAT = "prefetched.json", 1
 
 @dataclass(frozen=True)
 class Settings:
-    """What `setup` chose. `data` is "auto", "hub", "sample" or a folder."""
+    """What `setup` chose. `data` is "auto", "hub", "sample" or a folder.
+
+    `devices` holds the device of each framework that was asked for. `device` is the one to hand
+    to PyTorch, and follows TensorFlow where that alone was asked for.
+    """
 
     device: str
     checkpoint: str
@@ -28,6 +32,7 @@ class Settings:
     size: str
     seed: int
     learning_rate: float
+    devices: dict[str, str] = field(default_factory=dict, hash=False)
 
     def subset(self, dataset: Dataset, rows: int) -> Dataset:
         """At most `rows` random rows at the quick size, in their stored order; all at full size."""

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.course import settings
+from batchlab.course import devices, libraries, settings
 from batchlab.course.checkpoints import fetch_bert, learning_rate_for
+from batchlab.course.notices import progress
 from batchlab.course.offline import use_offline_folder
 
 
@@ -24,19 +25,27 @@ def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.
     settings.check_variable_names()
     data, size = settings.data_setting(), settings.size_setting()
     wanted, checkpoint = settings.device_setting(), settings.model_setting()
+    libraries.refuse_half_imported()
 
-    use_offline_folder()
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
+    progress("Loading, which can take a minute: ")
+    with libraries.loading("transformers"):
+        use_offline_folder()
+        libraries.import_triton_first()
+        _quiet_libraries()
+        libraries.hide_torchvision_from_datasets()
+    found = {}
+    if "torch" in names or wanted == "mps" or (wanted == "cuda" and not names):
+        found["torch"] = _prepare_torch(seed, wanted)
+    if "tensorflow" in names:
+        found["tensorflow"] = _prepare_tensorflow(seed, wanted)
+    progress("the model ... ")
     rate = learning_rate_for(fetch_bert(checkpoint)["hidden_size"])
-    _quiet_libraries()
     random.seed(seed)
     np.random.seed(seed)
-    device = "cpu"
-    if "tensorflow" in names:
-        device = _prepare_tensorflow(seed, wanted)
-    if "torch" in names or wanted == "mps" or (wanted == "cuda" and not names):
-        device = _prepare_torch(seed, wanted)
-    return settings.Settings(device, checkpoint, data, size, seed, rate)
+    progress("ready.\n")
+    device = found.get("torch", "cuda" if found.get("tensorflow") == "cuda" else "cpu")
+    asked = {name: found[name] for name in names}
+    return settings.Settings(device, checkpoint, data, size, seed, rate, asked)
 
 
 def _quiet_libraries() -> None:
@@ -44,6 +53,7 @@ def _quiet_libraries() -> None:
     import datasets
     import transformers
 
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or reading a local file makes a request
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity_error()
@@ -53,27 +63,12 @@ def _quiet_libraries() -> None:
     warnings.filterwarnings("ignore", message="Specifying null_placement")  # from Dataset.sort
 
 
-def _absent(device: str, framework: str) -> ValueError:
-    return ValueError(
-        f"BATCHLAB_DEVICE is {device!r}, but {framework} finds no such device. "
-        "Use auto or cpu, or see the GPU section of docs/setup.md."
-    )
-
-
 def _prepare_torch(seed: int, wanted: str) -> str:
-    import torch
+    with libraries.loading("PyTorch"):
+        import torch
 
     torch.manual_seed(seed)
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    if wanted == "auto":
-        return next(device for device, found in present.items() if found)
-    if not present[wanted]:
-        raise _absent(wanted, "PyTorch")
-    return wanted
+    return devices.torch_device(wanted)
 
 
 def _prepare_tensorflow(seed: int, wanted: str) -> str:
@@ -81,18 +76,15 @@ def _prepare_tensorflow(seed: int, wanted: str) -> str:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Otherwise TensorFlow takes the whole GPU, and leaves PyTorch none of it.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    with _native_stderr_muted():
+    with libraries.loading("TensorFlow"), _native_stderr_muted():
         import keras
         import tensorflow as tf
 
-        gpus = tf.config.list_physical_devices("GPU")
+        tf.config.list_physical_devices()  # the search for a GPU logs too
     tf.get_logger().setLevel(logging.ERROR)
-    if wanted == "cuda" and not gpus:
-        raise _absent(wanted, "TensorFlow")
-    if wanted == "cpu" and tf.config.get_visible_devices("GPU"):
-        tf.config.set_visible_devices([], "GPU")
+    device = devices.tensorflow_device(wanted)
     keras.utils.set_random_seed(seed)
-    return "cuda" if gpus and wanted != "cpu" and tf.test.is_built_with_cuda() else "cpu"
+    return device
 
 
 @contextlib.contextmanager
