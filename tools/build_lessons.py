@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,15 @@ def from_source(source: Path) -> nbformat.NotebookNode:
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {}
+        if "exercise" in cell.metadata.get("tags", []):
+            # Deleting the # must not leave an indent. The formatter insists on one in the source.
+            cell.source = re.sub(r"^# (?=exercise\.)", "#", cell.source, flags=re.MULTILINE)
     return notebook
+
+
+def read_source(number: str) -> nbformat.NotebookNode:
+    (source,) = NOTEBOOKS.glob(f"source/{number}_*.py")
+    return from_source(source)
 
 
 def build(source: Path, notebooks: Path) -> None:
@@ -28,11 +37,14 @@ def build(source: Path, notebooks: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         execute(notebook, Path(folder), STORED)
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    shown = (out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+    pictures = [data for data in shown if "image/png" in data]
+    for data in pictures:
+        del data["text/html"]  # a second copy of the picture, in a form that GitHub may not show
     nbformat.write(nbformat.from_dict(notebook), notebooks / f"{source.stem}.ipynb")
     if source.name.startswith("00"):  # its first picture is the README's
-        shown = (out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
-        png = next(data["image/png"] for data in shown if "image/png" in data)
-        (notebooks.parent / "docs" / "batch.png").write_bytes(base64.b64decode(png))
+        png = base64.b64decode(pictures[0]["image/png"])
+        (notebooks.parent / "docs" / "batch.png").write_bytes(png)
 
 
 def disagreements(notebooks: Path) -> list[str]:

@@ -45,14 +45,16 @@ from importlib.metadata import version
 
 for library in ("torch", "tensorflow", "keras", "transformers", "datasets"):
     print(f"{library:13} version {version(library)}")
-print(f"device: {settings.device}")
+for framework, device in settings.devices.items():
+    print(f"{framework:13} device: {device}")
 print(f"model: {settings.checkpoint}")
 
 # %% [markdown]
 # A saved model, named by its id, is called a *checkpoint*. The default one is BERT-tiny. It is a
 # real pretrained BERT with two layers where the usual one has twelve, small enough that every
-# lesson runs on a laptop without a GPU. If you have a GPU, training uses it. To make the most of
-# one, set two environment variables before you start Jupyter:
+# lesson runs on a laptop without a GPU. If you have a GPU, training uses it. Each framework finds
+# its own device, so one may be on the GPU while the other is on the CPU. To make the most of a
+# GPU, set two environment variables before you start Jupyter:
 # `BATCHLAB_MODEL=google-bert/bert-base-cased` for a larger BERT, and `BATCHLAB_SIZE=full` for all
 # the rows of each corpus.
 #
@@ -143,6 +145,25 @@ exercise.check(count_padding)
 # exercise.solution()
 
 # %% [markdown]
+# ## Stopping, saving and coming back
+#
+# A notebook is two things. The file holds the cells and the outputs that they last gave. The
+# *kernel*, a Python process, holds the variables, and forgets them all when it ends.
+#
+# - **Save** with Ctrl+S, or Cmd+S on a Mac, before you close the tab or stop the server.
+#   JupyterLab also saves by itself, but only from time to time.
+# - **When you reopen a lesson**, its outputs look fresh but its kernel is new, so a cell fails with
+#   a `NameError` such as `name 'batchlab' is not defined`. Click the cell that you had reached,
+#   and choose *Run All Above Selected Cell* in the Run menu (on Colab, *Run before* in the Runtime
+#   menu). An exercise needs only the set-up cell, and whatever your own answer imports.
+# - **You can run any cell again**, whenever you like. No later cell will mind.
+# - **If you stop a cell**, run it again before you go on. Training cells end by setting a flag such
+#   as `trained`, and the cells that show their results check it, so that you never see a chart of
+#   half a run. The set-up cell is the exception: a library that was stopped while it loaded needs a
+#   restart, and the cell will tell you so.
+# - **If all else fails**, choose *Restart Kernel* in the Kernel menu and run from the top. Your
+#   answers stay, since they are in the file.
+#
 # ## The map
 #
 # Each lesson runs on its own. Take 01 and 02 first, and then what you need.

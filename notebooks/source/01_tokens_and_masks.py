@@ -237,10 +237,9 @@ assert max(masked.values()) < 1e-4 and unmasked[1] > 0.1
 # padding token.
 
 # %%
-gpt2_tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
-prompts = ["The cat sat on the", "Once upon a time, in a land far away, there"]
+prompts = ["The cat sat", "Once upon a time there was"]
 with batchlab.expect_error(ValueError, "does not have a padding token"):
-    gpt2_tokenizer(prompts, padding=True)
+    AutoTokenizer.from_pretrained("openai-community/gpt2")(prompts, padding=True)
 
 # %% [markdown]
 # Since the mask hides padding anyway, any id will do. The custom is to borrow the end-of-text
@@ -255,6 +254,7 @@ with batchlab.expect_error(ValueError, "does not have a padding token"):
 # %%
 from transformers import DataCollatorForLanguageModeling
 
+gpt2_tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
 gpt2_tokenizer.pad_token = gpt2_tokenizer.eos_token
 story = gpt2_tokenizer("The end." + gpt2_tokenizer.eos_token)
 collated = DataCollatorForLanguageModeling(gpt2_tokenizer, mlm=False)([story])

@@ -105,9 +105,13 @@ def tidy(dataset):
     return numbers_only.rename_column("label", "labels")
 
 
-def first_epoch(dataset, collate_fn=None):
+def loader(dataset, collate_fn=None, batch_size=16):
     seeded = torch.Generator().manual_seed(0)
-    return list(DataLoader(dataset, 16, shuffle=True, generator=seeded, collate_fn=collate_fn))
+    return DataLoader(dataset, batch_size, shuffle=True, generator=seeded, collate_fn=collate_fn)
+
+
+def first_epoch(dataset, collate_fn=None):
+    return list(loader(dataset, collate_fn))
 
 
 # %%
@@ -226,14 +230,17 @@ exercise.check(real_share)
 
 # %%
 shuffled = np.random.RandomState(0).permutation(lengths)
-sizes = [1, 2, 4, 8, 16, 64, 256]
-padding = {}
-for size in sizes:
+
+
+def share_of_padding(size):
     groups = np.split(shuffled, range(size, len(shuffled), size))
-    padding[f"dynamic, {size} a batch"] = 1 - lengths.sum() / sum(len(g) * g.max() for g in groups)
-padding["fixed 128"] = 1 - fixed_share
+    return 1 - lengths.sum() / sum(len(group) * group.max() for group in groups)
+
 
 # %%
+sizes = [1, 2, 4, 8, 16, 64, 256]
+padding = {f"dynamic, {size} a batch": share_of_padding(size) for size in sizes}
+padding["fixed 128"] = 1 - fixed_share
 title = "The larger the batch, the less dynamic padding saves"
 batchlab.show_bars(padding, title=title, x="share of cells that are padding", form="{:.0%}")
 assert list(padding.values()) == sorted(padding.values())
@@ -271,7 +278,7 @@ both_ways = [
 ]
 
 # %%
-model.cpu().eval()
+model.eval()
 with torch.no_grad():
     wide, narrow = (model(**batch).logits for batch in both_ways[0])
 logit_gap = (wide - narrow).abs().max().item()
@@ -292,15 +299,16 @@ assert logit_gap < 1e-4
 # **Predict:** will the time fall by as much as the number of cells did?
 
 # %%
+import copy
 import time
 
-model.to(settings.device).train()
-optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+timed = copy.deepcopy(model).to(settings.device).train()
+optimizer = torch.optim.AdamW(timed.parameters(), fused=True)
 
 
 def milliseconds_for_step(batch):
     start = time.perf_counter()
-    loss = model(**{name: tensor.to(settings.device) for name, tensor in batch.items()}).loss
+    loss = timed(**{name: tensor.to(settings.device) for name, tensor in batch.items()}).loss
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -308,10 +316,16 @@ def milliseconds_for_step(batch):
     return 1000 * (time.perf_counter() - start)
 
 
-# %%
+# %% tags=["training"]
 from tqdm import tqdm
 
-times = [[milliseconds_for_step(batch) for batch in both] for both in tqdm(both_ways)]
+trained = False
+progress = tqdm(both_ways, file=sys.stdout)  # Jupyter paints the default, stderr, red
+times = [[milliseconds_for_step(batch) for batch in both] for both in progress]
+trained = True
+
+# %%
+assert trained, "Not finished: run the training cell again."
 cells = [[batch["input_ids"].numel() for batch in both] for both in both_ways]
 fixed_time, dynamic_time = np.median(times, axis=0)
 fixed_cells, dynamic_cells = np.median(cells, axis=0)
@@ -376,8 +390,8 @@ exercise.check(round_up_width)
 # exercise.solution()
 
 # %% [markdown]
-# The slider is an extra: it draws the first batch under other choices. It needs a running
-# notebook.
+# The slider is an extra: it draws the first batch of the same shuffle under other choices. At 16
+# and 128, that is the batch of fixed padding that you saw first. It needs a running notebook.
 
 # %% tags=["nbval-ignore-output"]
 from ipywidgets import interact
@@ -386,7 +400,7 @@ from ipywidgets import interact
 @interact(batch_size=(1, 32), multiple=[1, 8, 32, 128])
 def explore(batch_size=16, multiple=1):
     rounding = DataCollatorWithPadding(tokenizer, pad_to_multiple_of=multiple)
-    batchlab.show_batch(rounding(unpadded[:batch_size]), tokenizer)
+    batchlab.show_batch(next(iter(loader(unpadded, rounding, batch_size))), tokenizer)
 
 
 # %% [markdown]

@@ -369,7 +369,8 @@ assert np.mean(classes["buffer of 100"]) < np.mean(classes["full shuffle"]) / 3
 # **Predict:** how much *accuracy*, the share of validation rows classified rightly, will the small
 # buffer cost?
 
-# %%
+# %% tags=["training"]
+trained = False
 truth = np.array(intents["validation"]["label"])
 accuracy = {}
 for name, feed in feeds.items():
@@ -377,8 +378,10 @@ for name, feed in feeds.items():
     model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 77)
     batchlab.train_keras(model, feed, learning_rate=1e-3)
     accuracy[name] = (model.predict(validation.batch(256), verbose=0).argmax(1) == truth).mean()
+trained = True
 
 # %%
+assert trained, "Not finished: run the training cell again."
 title = "With a small buffer on sorted data, the model learns almost nothing"
 batchlab.show_bars(accuracy | {"guessing": 1 / 77}, title=title, x="validation accuracy")
 assert accuracy["buffer of 100"] <= 0.05 and accuracy["full shuffle"] > 0.2

@@ -64,8 +64,8 @@ train_loader = DataLoader(
     tokenized["train"], batch_size=32, shuffle=True, collate_fn=collator, generator=seeded
 )
 validation_loader = DataLoader(tokenized["validation"], batch_size=64, collate_fn=collator)
-batch = next(iter(train_loader))
-batchlab.show_batch(batch, tokenizer)
+first_batch = next(iter(train_loader))
+batchlab.show_batch(first_batch, tokenizer)
 
 # %% [markdown]
 # This is what the model gets in one step: 32 rows, many of them short phrases, and a label for
@@ -120,8 +120,8 @@ def new_model():
     return AutoModelForSequenceClassification.from_pretrained(settings.checkpoint, id2label=names)
 
 
-model = new_model().to(settings.device)
-first_loss = model(**batch.to(settings.device)).loss.item()
+untrained = new_model().to(settings.device)
+first_loss = untrained(**first_batch.to(settings.device)).loss.item()
 print(f"loss before training ≈ {first_loss:.2f}, and ln 2 is {np.log(2):.2f}")
 assert abs(first_loss - np.log(2)) < 0.25
 
@@ -144,8 +144,12 @@ assert abs(first_loss - np.log(2)) < 0.25
 from transformers import get_linear_schedule_with_warmup
 
 steps = len(train_loader)
-optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate, fused=True)
-schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+
+
+def optimizer_and_schedule(model):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate, fused=True)
+    return optimizer, get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+
 
 # %% [markdown]
 # ### Exercise: the schedule
@@ -171,14 +175,18 @@ exercise.check(learning_rate_factor)
 # *dropout*, which zeroes random activations to discourage memorising. `backward` adds the gradient
 # to whatever is already stored, so `zero_grad` must clear it. *Clipping* shrinks an unusually
 # large gradient, so that one odd batch cannot throw the model far. A schedule is used up by one
-# run, so to train again, start from the cell that makes the model.
+# run, so each run starts with a new model, optimiser and schedule.
 
-# %%
+# %% tags=["training"]
 from tqdm import tqdm
 
+trained = False
+model = new_model().to(settings.device)
+optimizer, schedule = optimizer_and_schedule(model)
 losses, rates = [], []
+
 model.train()
-for batch in tqdm(train_loader):
+for batch in tqdm(train_loader, file=sys.stdout):
     loss = model(**batch.to(settings.device)).loss
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -187,8 +195,10 @@ for batch in tqdm(train_loader):
     schedule.step()
     optimizer.zero_grad()
     losses.append(loss.item())
+trained = True
 
 # %%
+assert trained, "Not finished: run the training cell again."
 batchlab.show_curves({"rate": rates}, title="The rate warms up, then decays", y="learning rate")
 batchlab.show_curves({"loss": losses}, title="The training loss falls", smooth=20)
 assert np.argmax(rates) == steps // 10
@@ -203,17 +213,21 @@ assert np.argmax(rates) == steps // 10
 # would need.
 #
 # **Predict:** we run the validation set twice, straight after training. Will the logits be the
-# same both times?
-
+# same both times? We try it on a copy on the CPU, since Apple's GPUs refuse this very mistake.
 
 # %%
+import copy
+
+
 @torch.no_grad()
 def logits_of(model):
     return torch.cat([model(**batch.to(model.device)).logits for batch in validation_loader]).cpu()
 
 
-model.train()  # as the loop left it
-wobble = (logits_of(model) - logits_of(model)).abs().max()
+# %%
+assert trained, "Not finished: run the training cell again."
+careless = copy.deepcopy(model).cpu().train()  # the mode that the loop left it in
+wobble = (logits_of(careless) - logits_of(careless)).abs().max()
 print(f"largest difference between two runs ≈ {wobble:.2f}")
 assert wobble > 1e-3
 
@@ -222,6 +236,7 @@ assert wobble > 1e-3
 # change that. The remedy is `eval()`.
 
 # %%
+assert trained, "Not finished: run the training cell again."
 model.eval()
 logits = logits_of(model)
 assert torch.allclose(logits, logits_of(model), atol=1e-5)
@@ -230,6 +245,7 @@ loop_accuracy = (logits.argmax(dim=1).numpy() == truth).mean()
 print(f"accuracy ≈ {loop_accuracy:.3f}, against the majority guess of {majority:.3f}")
 
 # %% tags=["score"]
+assert trained, "Not finished: run the training cell again."
 assert np.mean(losses[-20:]) < np.mean(losses[:20])
 assert loop_accuracy > majority + 0.1
 
@@ -242,7 +258,8 @@ assert loop_accuracy > majority + 0.1
 # %%
 import tempfile
 
-folder = tempfile.TemporaryDirectory()
+assert trained, "Not finished: run the training cell again."
+folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 model.save_pretrained(folder.name)
 tokenizer.save_pretrained(folder.name)
 
@@ -266,14 +283,18 @@ for text, number in zip(texts, predicted, strict=True):
 #
 # `Trainer` is that loop, packaged. Shuffling, AdamW, linear decay, clipping at 1.0, the device and
 # the two modes are its defaults. We spell out only what differs from them.
+#
+# Its batch size is for each device, and it uses every GPU that it can see. On two GPUs, 32 would
+# mean batches of 64 and half as many steps, so we divide.
 
 # %%
 from transformers import Trainer, TrainingArguments
 
+gpus = torch.cuda.device_count() if settings.device == "cuda" else 1
 arguments = TrainingArguments(
     output_dir=folder.name,
     num_train_epochs=1,
-    per_device_train_batch_size=32,
+    per_device_train_batch_size=32 // gpus,
     per_device_eval_batch_size=64,
     learning_rate=settings.learning_rate,
     warmup_steps=steps // 10,
@@ -286,12 +307,15 @@ arguments = TrainingArguments(
 # %% [markdown]
 # **Predict:** `Trainer` shuffles in its own order. Will it reach the same accuracy as our loop?
 
-# %%
+# %% tags=["training"]
+trainer_done = False
 trainer = Trainer(new_model(), arguments, data_collator=collator, train_dataset=tokenized["train"])
 trainer.train()
 trainer_accuracy = (trainer.predict(tokenized["validation"]).predictions.argmax(1) == truth).mean()
+trainer_done = True
 
 # %% tags=["score"]
+assert trainer_done, "Not finished: run the training cell again."
 scores = {"majority guess": majority, "our loop": loop_accuracy, "Trainer": trainer_accuracy}
 batchlab.show_bars(scores, title="Both ways of training beat the guess", x="validation accuracy")
 assert trainer_accuracy > majority + 0.1 and abs(trainer_accuracy - loop_accuracy) < 0.08

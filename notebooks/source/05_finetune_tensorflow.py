@@ -252,21 +252,24 @@ def new_optimizer():
     return keras.optimizers.AdamW(schedule, weight_decay=0.01, global_clipnorm=1.0)
 
 
-# %%
+# %% tags=["training"]
 from tqdm import tqdm
-from tqdm.keras import TqdmCallback
 
+trained = False
 model = new_model(num_classes)
 model.compile(
     optimizer=new_optimizer(), loss=loss_function, metrics=["accuracy"], jit_compile=False
 )
-progress = TqdmCallback(tqdm_class=tqdm)
-history = model.fit(
-    train, validation_data=validation, epochs=EPOCHS, shuffle=False, verbose=0, callbacks=[progress]
-).history
-fit_accuracy = history["val_accuracy"][-1]
+with tqdm(total=EPOCHS * len(train), file=sys.stdout) as bar:
+    tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: bar.update())
+    history = model.fit(
+        train, validation_data=validation, epochs=EPOCHS, shuffle=False, verbose=0, callbacks=[tick]
+    ).history
+trained = True
 
 # %% tags=["score"]
+assert trained, "Not finished: run the training cell again."
+fit_accuracy = history["val_accuracy"][-1]
 curves = {"training": history["accuracy"], "validation": history["val_accuracy"]}
 curves["majority guess"] = [majority] * EPOCHS
 batchlab.show_curves(curves, title="fit leaves the majority guess behind", x="epoch", y="accuracy")
@@ -278,7 +281,8 @@ assert fit_accuracy > majority + 0.3
 # the end.
 #
 # Two arguments deserve a word. `shuffle=False` only says that the dataset does its own shuffling.
-# `jit_compile=False` keeps a GPU from compiling the model again for every new width.
+# `jit_compile=False` turns off XLA, a compiler that Keras turns on by itself when there is a GPU,
+# and that would compile the model again for every new width.
 #
 # ## A loop of your own, and the fourth trap
 #
@@ -311,8 +315,10 @@ assert (bare, with_signature) == (10, 1)
 # `GradientTape` records the forward pass so that it can be differentiated. `training=True` turns
 # dropout on, which `fit` did for us.
 
-# %%
+# %% tags=["training"]
+loop_done = False
 looped, optimizer = new_model(num_classes), new_optimizer()
+looped.jit_compile = False  # for predict, below
 optimizer.build(looped.trainable_variables)
 
 
@@ -324,10 +330,12 @@ def train_step(features, labels):
     return loss
 
 
-losses = [float(train_step(*batch)) for batch in tqdm(train.repeat(EPOCHS))]
+losses = [float(train_step(*batch)) for batch in tqdm(train.repeat(EPOCHS), file=sys.stdout)]
+loop_done = True
 assert train_step.experimental_get_tracing_count() == 1
 
 # %% tags=["score"]
+assert loop_done, "Not finished: run the training cell again."
 tape_accuracy = (looped.predict(validation, verbose=0).argmax(axis=1) == truth).mean()
 scores = {"majority guess": majority, "fit": fit_accuracy, "GradientTape": tape_accuracy}
 batchlab.show_bars(scores, title="Both loops learn the task", x="validation accuracy")
@@ -359,26 +367,33 @@ exercise.check(epoch_accuracy)
 #
 # A `.keras` file holds the model's layers and weights. Wrapping them in a plain `keras.Model`
 # leaves out the optimiser, whose state is twice the size of the weights and of no use for
-# predicting. The file does not hold our tokenizer, so save that beside it.
+# predicting. The file does not hold our tokenizer, so save that beside it. Nor does it hold
+# `jit_compile=False`, so say that again after loading.
 
 # %%
-keras.Model(model.input, model.output).save(Path(folder.name) / "model.keras")
-tokenizer.save_pretrained(folder.name)
+import numpy as np
 
-reloaded = keras.saving.load_model(Path(folder.name) / "model.keras")
-before, after = (m.predict(validation, verbose=0).argmax(axis=1) for m in (model, reloaded))
-reloaded_agrees = bool((before == after).all())
+assert trained, "Not finished: run the training cell again."
+saved = tempfile.TemporaryDirectory()
+keras.Model(model.input, model.output).save(Path(saved.name) / "model.keras")
+tokenizer.save_pretrained(saved.name)
+
+reloaded = keras.saving.load_model(Path(saved.name) / "model.keras")
+reloaded.jit_compile = False
+before, after = (m.predict(validation, verbose=0) for m in (model, reloaded))
+reloaded_agrees = np.allclose(before, after, atol=1e-3)
 assert reloaded_agrees
 
 # %%
 text = validation_rows["text"].iloc[0]
-encoded = AutoTokenizer.from_pretrained(folder.name)([text], return_tensors="np")
+encoded = AutoTokenizer.from_pretrained(saved.name)([text], return_tensors="np")
 probabilities = tf.nn.softmax(reloaded({KERAS_NAMES[k]: v for k, v in encoded.items()}))[0].numpy()
 print(f"{text!r} is of class {truth[0]}, to which the model gives ≈ {probabilities[truth[0]]:.0%}")
 
 # %% [markdown]
-# The reloaded model agrees with the original on every validation row. `softmax` turns its logits
-# into probabilities.
+# The reloaded model gives the original's logits on every validation row. We allow for rounding,
+# since a GPU need not add numbers in the same order twice. `softmax` turns logits into
+# probabilities.
 #
 # ## From old tutorials to today
 #
@@ -403,8 +418,9 @@ with batchlab.expect_error(AttributeError, "has no attribute encode_plus"):
 # %% [markdown]
 # ## Take it home
 #
-# The three lines about `messages` write an example file. Delete them, and give `read_csv` your
-# file's name.
+# The recipe expects a CSV file with two columns: `text`, and `category_index`, which numbers the
+# classes from 0. The three lines about `messages` write such a file. Delete them, and give
+# `read_csv` your file's name.
 #
 # ```python
 # import keras

@@ -94,26 +94,26 @@ import tensorflow as tf
 import torch
 from transformers import AutoModelForSequenceClassification
 
-with tf.device("CPU"):
-    keras_model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 2)
+torch.manual_seed(0)
 torch_model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT).eval()
 
 
-def keras_logits(features):
-    return keras_model(features, training=False)
+def load_in_keras():
+    with tf.device("CPU"):
+        return batchlab.load_keras_classifier(batchlab.TINY_BERT, 2)
 
 
 # %%
-def logit_gap():
+def logit_gap(model):
     with torch.no_grad(), tf.device("CPU"):
-        pairs = zip(for_torch[:5], for_keras[:5], strict=True)
-        gaps = [torch_model(**a).logits.numpy() - keras_logits(b).numpy() for a, (b, _) in pairs]
-    return np.abs(gaps).max()
+        in_torch = [torch_model(**batch).logits.numpy() for batch in for_torch[:5]]
+        in_keras = [model(features, training=False).numpy() for features, _ in for_keras[:5]]
+    return np.abs(np.subtract(in_torch, in_keras)).max()
 
 
-logit_gaps = {"as loaded": logit_gap()}
-print(f"largest difference between logits ≈ {logit_gaps['as loaded']:.0e}")
-assert logit_gaps["as loaded"] > 1e-2
+as_loaded = logit_gap(load_in_keras())
+print(f"largest difference between logits ≈ {as_loaded:.0e}")
+assert as_loaded > 1e-2
 
 # %% [markdown]
 # That is a large gap for one checkpoint. But the checkpoint has no classifier head, so each
@@ -122,12 +122,17 @@ assert logit_gaps["as loaded"] > 1e-2
 #
 # **Predict:** all the weights are now equal. Will the logits be?
 
+
 # %%
-head = torch_model.classifier
-keras_model.get_layer("logits").set_weights([head.weight.detach().T, head.bias.detach()])
-logit_gaps["same head"] = logit_gap()
-print(f"largest difference ≈ {logit_gaps['same head']:.0e}")
-assert 1e-5 < logit_gaps["same head"] < 1e-2
+def with_same_head(model):
+    head = torch_model.classifier
+    model.get_layer("logits").set_weights([head.weight.detach().T, head.bias.detach()])
+    return model
+
+
+same_head = logit_gap(with_same_head(load_in_keras()))
+print(f"largest difference ≈ {same_head:.0e}")
+assert 1e-5 < same_head < 1e-2
 
 # %% [markdown]
 # Much closer, and still more than rounding, which would be near 1e-7. When equal weights give
@@ -136,13 +141,17 @@ assert 1e-5 < logit_gaps["same head"] < 1e-2
 # one in. The attribute starts with an underscore, so this is a probe for an experiment and not
 # something to ship.
 
-# %%
-for layer in keras_model.backbone.transformer_layers:
-    layer._feedforward_intermediate_dense.activation = keras.activations.gelu
 
-logit_gaps["exact GELU"] = logit_gap()
-print(f"largest difference ≈ {logit_gaps['exact GELU']:.0e}")
-assert logit_gaps["exact GELU"] < min(1e-4, logit_gaps["same head"] / 10)
+# %%
+def with_exact_gelu(model):
+    for layer in model.backbone.transformer_layers:
+        layer._feedforward_intermediate_dense.activation = keras.activations.gelu
+    return model
+
+
+exact_gelu = logit_gap(with_exact_gelu(with_same_head(load_in_keras())))
+print(f"largest difference ≈ {exact_gelu:.0e}")
+assert exact_gelu < min(1e-4, same_head / 10)
 
 # %% [markdown]
 # ### Exercise: compare hidden states
@@ -173,7 +182,7 @@ exercise.check(largest_difference)
 # **Predict:** do the two frameworks have the same defaults for them?
 
 # %%
-in_torch, in_keras = torch.optim.AdamW(head.parameters()).defaults, keras.optimizers.AdamW()
+in_torch, in_keras = torch.optim.AdamW(torch_model.parameters()).defaults, keras.optimizers.AdamW()
 print(f"PyTorch: weight decay {in_torch['weight_decay']}, epsilon {in_torch['eps']}")
 print(f"Keras:   weight decay {in_keras.weight_decay}, epsilon {in_keras.epsilon}")
 assert in_torch["weight_decay"] != in_keras.weight_decay and in_torch["eps"] != in_keras.epsilon
@@ -199,13 +208,14 @@ def torch_losses(epsilon):
 
 
 # %%
+keras_model = with_exact_gelu(with_same_head(load_in_keras()))
 starting_weights, variables = keras_model.get_weights(), keras_model.trainable_variables
 
 
 @tf.function(reduce_retracing=True)
 def loss_and_gradients(features, labels):
     with tf.GradientTape() as tape:
-        logits = keras_logits(features)
+        logits = keras_model(features, training=False)
         loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
     return loss, tape.gradient(loss, variables)
 
@@ -227,11 +237,10 @@ def keras_losses(epsilon, prepare=lambda gradient: gradient):
 # **Predict:** same weights, same batches, same settings. How far apart will the losses be?
 
 # %%
-reference = torch_losses(1e-8)
-loss_gaps = {"same settings": np.abs(keras_losses(1e-8) - reference)}
-print(f"first step ≈ {loss_gaps['same settings'][0]:.0e}")
-print(f"worst step ≈ {loss_gaps['same settings'].max():.0e}")
-assert loss_gaps["same settings"][0] < 1e-5 and loss_gaps["same settings"].max() > 1e-4
+drift = np.abs(keras_losses(1e-8) - torch_losses(1e-8))
+print(f"first step ≈ {drift[0]:.0e}")
+print(f"worst step ≈ {drift.max():.0e}")
+assert drift[0] < 1e-5 and drift.max() > 1e-4
 
 # %% [markdown]
 # They start equal and drift, so the fault is in the update. The *embedding table* holds a vector
@@ -244,12 +253,11 @@ assert loss_gaps["same settings"][0] < 1e-5 and loss_gaps["same settings"].max()
 # formula. With a tiny epsilon it no longer matters where.
 
 # %%
-loss_gaps["dense gradients"] = np.abs(keras_losses(1e-8, tf.convert_to_tensor) - reference)
-loss_gaps["and a tiny epsilon"] = np.abs(
-    keras_losses(1e-12, tf.convert_to_tensor) - torch_losses(1e-12)
-)
-
-# %%
+loss_gaps = {
+    "same settings": drift,
+    "dense gradients": np.abs(keras_losses(1e-8, tf.convert_to_tensor) - torch_losses(1e-8)),
+    "and a tiny epsilon": np.abs(keras_losses(1e-12, tf.convert_to_tensor) - torch_losses(1e-12)),
+}
 batchlab.show_curves(
     {name: np.maximum(gaps, 1e-8) for name, gaps in loss_gaps.items()},
     title="Cause by cause, the gap between the two losses closes",
@@ -297,34 +305,40 @@ train, validation = (tokenized(split, settings.checkpoint) for split in ("train"
 truth = np.array(validation["label"])
 majority = (truth == np.bincount(train["label"]).argmax()).mean()
 held_out = batchlab.Batches(validation, pad_id=0, batch_size=64, order="sequential")
-curves, accuracy, seconds = {}, {"majority guess": majority}, {}
 
-# %%
+# %% tags=["training"]
+torch_done = False
 loader = batchlab.to_dataloader(batchlab.Batches(train, pad_id=0, batch_size=32))
 model = AutoModelForSequenceClassification.from_pretrained(settings.checkpoint).to(settings.device)
 
 start = time.perf_counter()
-curves["PyTorch"] = batchlab.train_torch(model, loader, learning_rate=settings.learning_rate)
-seconds["PyTorch"] = time.perf_counter() - start
-accuracy["PyTorch"] = (batchlab.predict_torch(model, held_out)[0] == truth).mean()
+torch_curve = batchlab.train_torch(model, loader, learning_rate=settings.learning_rate)
+torch_seconds = time.perf_counter() - start
+torch_accuracy = (batchlab.predict_torch(model, held_out)[0] == truth).mean()
+torch_done = True
 
-# %%
+# %% tags=["training"]
+keras_done = False
 dataset = batchlab.to_tf_dataset(batchlab.Batches(train, pad_id=0, batch_size=32))
 model = batchlab.load_keras_classifier(settings.checkpoint, 2)
 
 start = time.perf_counter()
-curves["Keras"] = batchlab.train_keras(model, dataset, learning_rate=settings.learning_rate)
-seconds["Keras"] = time.perf_counter() - start
+keras_curve = batchlab.train_keras(model, dataset, learning_rate=settings.learning_rate)
+keras_seconds = time.perf_counter() - start
 logits = model.predict(batchlab.to_tf_dataset(held_out), verbose=0)
-accuracy["Keras"] = (logits.argmax(axis=1) == truth).mean()
+keras_accuracy = (logits.argmax(axis=1) == truth).mean()
+keras_done = True
 
 # %%
+assert torch_done, "PyTorch has not finished: run the training cell again."
+assert keras_done, "Keras has not finished: run the training cell again."
+curves = {"PyTorch": torch_curve, "Keras": keras_curve}
+accuracy = {"majority guess": majority, "PyTorch": torch_accuracy, "Keras": keras_accuracy}
 batchlab.show_curves(curves, title="On the same batches, the losses fall together", smooth=20)
 batchlab.show_bars(accuracy, title="The two scores end close", x="validation accuracy")
-for name in seconds:
-    print(f"{name} took ≈ {seconds[name]:.0f} s")
-assert min(accuracy["PyTorch"], accuracy["Keras"]) > majority + 0.1
-assert abs(accuracy["PyTorch"] - accuracy["Keras"]) < 0.08
+print(f"PyTorch took ≈ {torch_seconds:.0f} s, and Keras ≈ {keras_seconds:.0f} s")
+assert min(torch_accuracy, keras_accuracy) > majority + 0.1
+assert abs(torch_accuracy - keras_accuracy) < 0.08
 
 # %% [markdown]
 # The curves share their bumps, because a batch that is hard for one model is hard for the other.

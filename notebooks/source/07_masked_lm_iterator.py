@@ -314,27 +314,30 @@ print(f"{len(logits)} positions through the head instead of {is_target.numel()}"
 
 # %%
 @torch.no_grad()
-def torch_held_out_loss():
+def torch_held_out_loss(model):
     losses = [batchlab.torch_loss(model, batch).item() for batch in held_out]
     return np.average(losses, weights=[(batch["labels"] != -100).sum() for batch in held_out])
 
 
 @torch.no_grad()
-def fill_in(text):
+def fill_in(model, text):
     inputs = tokenizer(text, return_tensors="pt").to(model.device)
     scores = model(**inputs).logits[inputs["input_ids"] == tokenizer.mask_token_id][0]
     return tokenizer.convert_ids_to_tokens(scores.topk(4).indices.tolist())
 
 
-# %%
-blank, rate = "the town lies 12 miles [MASK] of the river .", settings.learning_rate
+# %% tags=["training"]
+torch_done = False
+blank = "the town lies 12 miles [MASK] of the river ."
 model = AutoModelForMaskedLM.from_pretrained(settings.checkpoint).to(settings.device)
-guesses, loss = {"before": fill_in(blank)}, {"PyTorch, before": torch_held_out_loss()}
+guesses, torch_before = {"before": fill_in(model, blank)}, torch_held_out_loss(model)
 train.set_epoch(0)
-batchlab.train_torch(model, train, learning_rate=rate)
-guesses["after"], loss["PyTorch, after"] = fill_in(blank), torch_held_out_loss()
+batchlab.train_torch(model, train, learning_rate=settings.learning_rate)
+guesses["after"], torch_after = fill_in(model, blank), torch_held_out_loss(model)
+torch_done = True
 
 # %% tags=["nbval-ignore-output"]
+assert torch_done, "Not finished: run the training cell again."
 for moment, tokens in guesses.items():
     print(f"{moment:6}", *tokens)
 
@@ -374,28 +377,37 @@ def keras_held_out_loss(model):
     return total / sum(weights.numpy().sum() for _, _, weights in keras_held_out)
 
 
+# %%
+assert torch_done, "PyTorch has not finished: run the training cell again."
 backbone = batchlab.load_keras_backbone(settings.checkpoint)
 obvious = keras_held_out_loss(keras_hub.models.BertMaskedLM(backbone, preprocessor=None))
-print(f"PyTorch ≈ {loss['PyTorch, before']:.2f}, Keras ≈ {obvious:.2f}")
-assert obvious > loss["PyTorch, before"] + 2
+print(f"PyTorch ≈ {torch_before:.2f}, Keras ≈ {obvious:.2f}")
+assert obvious > torch_before + 2
 
 # %% [markdown]
 # Far from it, and with no warning. keras-hub loads the backbone and leaves the head random. The
 # head's five tensors are in the checkpoint under `cls.predictions`, and `load_keras_masked_lm`
 # copies them in.
 
-# %%
+# %% tags=["training"]
+keras_done = False
 keras_model = batchlab.load_keras_masked_lm(settings.checkpoint)
-loss["Keras, before"] = keras_held_out_loss(keras_model)
+keras_before = keras_held_out_loss(keras_model)
 train.set_epoch(0)
-batchlab.train_keras(keras_model, batchlab.to_tf_dataset(train), learning_rate=rate)
-loss["Keras, after"] = keras_held_out_loss(keras_model)
+batchlab.train_keras(
+    keras_model, batchlab.to_tf_dataset(train), learning_rate=settings.learning_rate
+)
+keras_after = keras_held_out_loss(keras_model)
+keras_done = True
 
 # %%
+assert torch_done, "PyTorch has not finished: run the training cell again."
+assert keras_done, "Keras has not finished: run the training cell again."
+loss = {"PyTorch, before": torch_before, "PyTorch, after": torch_after}
+loss |= {"Keras, before": keras_before, "Keras, after": keras_after}
 batchlab.show_bars(loss, title="Both start from the same loss, and both improve", x="held-out loss")
-assert abs(loss["PyTorch, before"] - loss["Keras, before"]) < 0.05
-assert loss["PyTorch, after"] < loss["PyTorch, before"] - 0.1
-assert loss["Keras, after"] < loss["Keras, before"] - 0.1
+assert abs(torch_before - keras_before) < 0.05
+assert torch_after < torch_before - 0.1 and keras_after < keras_before - 0.1
 
 # %% [markdown]
 # The two "before" bars match, so the head is now the pretrained one. `set_epoch(0)` gave both

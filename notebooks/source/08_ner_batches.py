@@ -239,12 +239,12 @@ logits = np.random.RandomState(0).randn(*small["labels"].shape, len(names)).asty
 labels = small["labels"].numpy()
 weights, safe_labels = (labels != -100).astype("float32"), labels.clip(min=0)
 
+# %%
 losses = {"PyTorch": torch.nn.functional.cross_entropy(torch.tensor(logits).mT, small["labels"])}
 for reduction in ("sum_over_batch_size", "mean_with_sample_weight"):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction=reduction)
     losses[f"Keras, {reduction}"] = loss(safe_labels, logits, sample_weight=weights)
 
-# %%
 for name, value in losses.items():
     print(f"{name:31} {float(value):.3f}")
 expected, by_default, by_weight = map(float, losses.values())
@@ -296,9 +296,12 @@ columns = entities["train"].column_names
 train = entities["train"].map(encode, input_columns=["tokens", "ner_tags"], remove_columns=columns)
 loader = DataLoader(train, batch_size=16, shuffle=True, collate_fn=collator)
 
+# %% tags=["training"]
+trained = False
 model = AutoModelForTokenClassification.from_pretrained(settings.checkpoint, num_labels=len(names))
 model.to(settings.device)
-losses = batchlab.train_torch(model, loader, learning_rate=3 * settings.learning_rate, epochs=3)
+batchlab.train_torch(model, loader, learning_rate=3 * settings.learning_rate, epochs=3)
+trained = True
 
 # %% [markdown]
 # ## And back to words
@@ -330,6 +333,7 @@ assert 1 not in plain.word_ids() and 4 not in plain.word_ids() and len(back) == 
 # %%
 from datasets import Dataset
 
+assert trained, "Not finished: run the training cell again."
 posts = list(entities["validation"]["tokens"])
 aligned = batchlab.align_tags(posts, held_out, tokenizer, max_length=128)
 batches = batchlab.Batches(Dataset.from_dict(aligned), pad_id=0, batch_size=64, order="sequential")

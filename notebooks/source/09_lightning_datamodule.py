@@ -269,10 +269,14 @@ def fit(data):
     return trainer, classifier, trainer.validate(classifier, data, verbose=False)[0]["accuracy"]
 
 
-trainer, classifier, cola_accuracy = fit(data)
+# %% tags=["training"]
+cola_done = False
+cola_trainer, cola_classifier, cola_accuracy = fit(data)
+cola_done = True
+
 print(f"accuracy ≈ {cola_accuracy:.2f}")
-assert classifier.modes == {True}
-assert trainer.test(classifier, data, verbose=False)[0]["accuracy"] == cola_accuracy
+(tested,) = cola_trainer.test(cola_classifier, data, verbose=False)
+assert cola_classifier.modes == {True} and abs(tested["accuracy"] - cola_accuracy) < 1e-6
 
 # %% [markdown]
 # That sounds like a start.
@@ -294,9 +298,11 @@ def judge(trainer, classifier, data, title):
 
 
 # %%
-predicted, truth, cola_matthews = judge(trainer, classifier, data, "It calls everything acceptable")
-print(f"share of acceptable sentences {truth.mean():.2f}, Matthews ≈ {cola_matthews:.2f}")
-assert predicted.mean() > 0.95 and abs(cola_matthews) < 0.1
+assert cola_done, "Not finished: run the training cell again."
+title = "It calls everything acceptable"
+answers, acceptable, cola_matthews = judge(cola_trainer, cola_classifier, data, title)
+print(f"share of acceptable sentences {acceptable.mean():.2f}, Matthews ≈ {cola_matthews:.2f}")
+assert answers.mean() > 0.95 and abs(cola_matthews) < 0.1
 
 # %% [markdown]
 # This *confusion matrix* counts the rows by true and predicted class, and one column is empty or
@@ -326,10 +332,13 @@ exercise.check(matthews)
 # A broken pipeline would look just the same. The way to tell is to give the same code a task that
 # is known to be easy enough. Grammar is beyond two small layers, and sentiment is not.
 
-# %%
+# %% tags=["training"]
+trained = False
 reviews = GlueData("sst2", batchlab.TINY_BERT, max_length=32)
 trainer, classifier, sst2_accuracy = fit(reviews)
 predicted, truth, sst2_matthews = judge(trainer, classifier, reviews, "On sentiment, it learns")
+trained = True
+
 print(f"accuracy ≈ {sst2_accuracy:.2f}, Matthews ≈ {sst2_matthews:.2f}")
 assert sst2_matthews > 0.25
 
@@ -338,6 +347,7 @@ assert sst2_matthews > 0.25
 # prediction loader does not shuffle, we can read the mistakes.
 
 # %% tags=["nbval-ignore-output"]
+assert trained, "Not finished: run the training cell again."
 mistakes = reviews.texts["validation"].select(np.flatnonzero(predicted != truth))
 for row in sorted(mistakes, key=lambda row: len(row["sentence"]))[:4]:
     print(f"really {mistakes.features['label'].int2str(row['label'])}: {row['sentence']}")
@@ -370,6 +380,7 @@ exercise.check(wrong_sentences)
 # %%
 import tempfile
 
+assert trained, "Not finished: run the training cell again."
 with tempfile.TemporaryDirectory() as folder:
     trainer.save_checkpoint(f"{folder}/last.ckpt")
     restored = Classifier.load_from_checkpoint(f"{folder}/last.ckpt")

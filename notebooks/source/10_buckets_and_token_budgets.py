@@ -68,11 +68,10 @@ def real_share(plan):
     return lengths.sum() / sum(len(batch) * lengths[batch].max() for batch in plan)
 
 
-random = np.random.RandomState(0)
-plans = {"shuffled": cut(random.permutation(len(lengths)))}
-plans["sorted"] = cut(np.argsort(lengths, kind="stable"))
-print(*(f"{name}: {real_share(plan):.1%} real" for name, plan in plans.items()), sep="\n")
-assert real_share(plans["shuffled"]) < 0.45 and real_share(plans["sorted"]) > 0.97
+simple = {"shuffled": cut(np.random.RandomState(0).permutation(len(lengths)))}
+simple["sorted"] = cut(np.argsort(lengths, kind="stable"))
+print(*(f"{name}: {real_share(plan):.1%} real" for name, plan in simple.items()), sep="\n")
+assert real_share(simple["shuffled"]) < 0.45 and real_share(simple["sorted"]) > 0.97
 
 # %% [markdown]
 # Nearly every shuffled batch catches a long message, so more than half is still padding. Sorting
@@ -104,7 +103,8 @@ exercise.check(bucket_batches)
 
 
 # %%
-def bucketed(random, pool_size=50 * 32):
+def bucketed(seed, pool_size=50 * 32):
+    random = np.random.RandomState(seed)
     order = random.permutation(len(lengths))
     pools = np.split(order, range(pool_size, len(order), pool_size))
     plan = [
@@ -113,7 +113,7 @@ def bucketed(random, pool_size=50 * 32):
     return [plan[number] for number in random.permutation(len(plan))]
 
 
-plans["bucketed"] = bucketed(random)
+plans = simple | {"bucketed": bucketed(seed=1)}
 drawn = {
     name: [collator(train[batch]) for batch in plan[:: (len(plan) - 1) // 3]]
     for name, plan in plans.items()
@@ -131,7 +131,7 @@ classes = {name: np.mean([len(set(labels[b])) for b in plan]) for name, plan in 
 title = "Bucketing keeps most of the mixing that sorting loses"
 batchlab.show_bars(classes, title=title, x="classes in a batch, on average", form="{:.1f}")
 assert classes["sorted"] < 0.7 * classes["bucketed"] and classes["bucketed"] < classes["shuffled"]
-assert {*map(frozenset, bucketed(random))} != {*map(frozenset, plans["bucketed"])}
+assert {*map(frozenset, bucketed(seed=2))} != {*map(frozenset, plans["bucketed"])}
 
 # %% [markdown]
 # Bucketed batches are nearly as mixed as shuffled ones. They fall short as far as a message's
@@ -141,7 +141,9 @@ assert {*map(frozenset, bucketed(random))} != {*map(frozenset, plans["bucketed"]
 # ## The same in each library
 #
 # A `DataLoader` takes a plan as its `batch_sampler`. `Trainer`, from lesson 04, has bucketing
-# built in, under a setting that used to be called `group_by_length=True`.
+# built in, under a setting that used to be called `group_by_length=True`. We keep `Trainer`
+# on the CPU in this lesson: we only count its batches, and on several GPUs it would make them
+# larger and split each one.
 
 # %%
 import tempfile
@@ -152,12 +154,11 @@ from transformers import AutoModelForSequenceClassification, Trainer, TrainingAr
 
 def new_model():
     set_seed(0)
-    model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
-    return model.to(settings.device)
+    return AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
 
 
 folder = tempfile.TemporaryDirectory()
-common = {"output_dir": folder.name, "use_cpu": settings.device == "cpu", "save_strategy": "no"}
+common = {"output_dir": folder.name, "use_cpu": True, "save_strategy": "no"}
 grouping = TrainingArguments(
     per_device_train_batch_size=32, train_sampling_strategy="group_by_length", **common
 )
@@ -274,14 +275,19 @@ held_out = batchlab.Batches(rows["validation"], pad_id=0, max_tokens=4096, order
 shuffled = batchlab.Batches(train, pad_id=0, batch_size=32)
 runs = {"shuffled": (shuffled, 1), "bucketed": (by_count, 1), "token budget": (by_budget, 1)}
 runs["bucketed, two epochs"] = (by_count, 2)
+
+# %% tags=["training"]
+trained = False
 accuracy = {}
 for name, (feed, epochs) in runs.items():
-    model = new_model()
+    model = new_model().to(settings.device)
     batchlab.train_torch(model, feed, learning_rate=1e-3, epochs=epochs)
     predicted, truth = batchlab.predict_torch(model, held_out)
     accuracy[name] = (predicted == truth).mean()
+trained = True
 
 # %%
+assert trained, "Not finished: run the training cell again."
 title = "Buckets can score less for an epoch, and more for the same work"
 batchlab.show_bars(accuracy, title=title, x="validation accuracy")
 assert 2 * sum(cells["32 rows"]) < sum(batch["input_ids"].size for batch in shuffled)
@@ -311,6 +317,8 @@ assert accuracy["bucketed, two epochs"] > accuracy["shuffled"] > 0.2
 import time
 from itertools import islice
 
+timed = new_model().to(settings.device)
+
 
 def padded_to(width):
     padding = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=width)
@@ -320,7 +328,7 @@ def padded_to(width):
 def examples_a_second(loader, steps):
     start = time.perf_counter()
     batches = list(islice(loader, steps))
-    batchlab.train_torch(model, batches, learning_rate=1e-5)
+    batchlab.train_torch(timed, batches, learning_rate=1e-5)
     return sum(len(batch["labels"]) for batch in batches) / (time.perf_counter() - start)
 
 

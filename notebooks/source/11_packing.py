@@ -67,9 +67,9 @@ def error(model=bert, **inputs):
     return (model(row, **inputs).last_hidden_state - alone).abs().max().item()
 
 
-errors = {"just joined": error(attention_mask=torch.ones_like(row))}
-print(f"largest error in a hidden state ≈ {errors['just joined']:.1f}")
-assert errors["just joined"] > 0.5
+just_joined = error(attention_mask=torch.ones_like(row))
+print(f"largest error in a hidden state ≈ {just_joined:.1f}")
+assert just_joined > 0.5
 
 # %% [markdown]
 # No, and nothing warned us. Two things are wrong. The second example sits at later positions than
@@ -83,9 +83,9 @@ assert errors["just joined"] > 0.5
 
 # %%
 positions = torch.cat([torch.arange(length) for length in lengths]).unsqueeze(0)
-errors["restarted positions"] = error(position_ids=positions, attention_mask=torch.ones_like(row))
-print(positions[0].tolist(), f"error ≈ {errors['restarted positions']:.1f}")
-assert errors["restarted positions"] > 0.5
+restarted = error(position_ids=positions, attention_mask=torch.ones_like(row))
+print(positions[0].tolist(), f"error ≈ {restarted:.1f}")
+assert restarted > 0.5
 
 # %% [markdown]
 # That alone does not help. We also need a mask.
@@ -149,12 +149,14 @@ assert maps["mask of ones"][across].sum() > 1 and maps["block mask"][across].sum
 # `False`. Will they work too?
 
 # %%
-errors["and a 4-D mask of 1.0 and 0.0"] = error(
-    position_ids=positions, attention_mask=allowed.float()
-)
-errors["and a 4-D mask of booleans"] = error(position_ids=positions, attention_mask=allowed)
-errors["and an additive mask"] = error(position_ids=positions, attention_mask=block)
-errors["that mask, positions not restarted"] = error(attention_mask=block)
+errors = {
+    "just joined": just_joined,
+    "restarted positions": restarted,
+    "and a 4-D mask of 1.0 and 0.0": error(position_ids=positions, attention_mask=allowed.float()),
+    "and a 4-D mask of booleans": error(position_ids=positions, attention_mask=allowed),
+    "and an additive mask": error(position_ids=positions, attention_mask=block),
+    "that mask, positions not restarted": error(attention_mask=block),
+}
 title = "It takes both restarted positions and the additive mask"
 batchlab.show_bars(errors, title=title, x="largest error in a hidden state", form="{:.2g}")
 assert [gap < 1e-4 for gap in errors.values()] == [False, False, False, False, True, False]

@@ -37,6 +37,7 @@ settings = batchlab.setup(frameworks=("tensorflow", "torch"))
 # Other processes need files to read, so after loading our data we move into a temporary folder.
 
 # %%
+import atexit
 import os
 import tempfile
 
@@ -50,8 +51,9 @@ intents = batchlab.load_corpus("intents")["train"].sort("label")
 rows = intents.map(tokenizer, input_columns="text", remove_columns="text", batched=True)
 
 # %%
-if "folder" not in globals():  # running this cell again must not lose the way home
-    home, folder = Path.cwd(), tempfile.TemporaryDirectory()
+if "folder" not in globals():  # running this cell again must not lose the files
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(os.chdir, Path.cwd())  # Windows cannot delete the folder that we stand in
 os.chdir(folder.name)
 
 # %% [markdown]
@@ -219,9 +221,9 @@ exercise.check(rank_rows)
 # %%
 from datasets import load_dataset
 
-numbered = intents.add_column("row", list(range(len(intents))))
+corpus = intents.add_column("row", list(range(len(intents))))
 for number in range(32):
-    numbered.shard(32, number).to_parquet(f"part-{number:02}.parquet")
+    corpus.shard(32, number).to_parquet(f"part-{number:02}.parquet")
 stream = load_dataset("parquet", data_files=f"{folder.name}/*.parquet", streaming=True)["train"]
 
 streams = {"as stored": stream, "files shuffled": stream.shuffle(seed=0, buffer_size=1)}
@@ -358,11 +360,25 @@ dist.destroy_process_group()
 # %% [markdown]
 # On a machine with four GPUs you would type `torchrun --nproc-per-node 4 train.py data run.pt
 # --steps 1000 --cuda`. From a notebook we take more care. The two ranks meet through files and
-# talk only over *loopback*, the network that never leaves this machine. And `torchrun` is told to
-# stop, taking its ranks with it, after three minutes, an error or an interrupt.
+# talk only over *loopback*, the network that never leaves this machine. And after three minutes or
+# an interrupt we end `torchrun` and each of its ranks. Calling `terminate()` on it would not do: on
+# Windows that gives it no chance to stop the ranks, and they would train on unseen.
 
 # %% tags=["launcher"]
+import contextlib
 import socket
+
+import psutil
+
+
+def end_with_children(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.suspend()  # so that it starts no more of them
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        process.kill()
+    process.communicate()
 
 
 def torchrun(*arguments, seconds=180):
@@ -375,16 +391,14 @@ def torchrun(*arguments, seconds=180):
         command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
         command += [f"--rdzv-endpoint={Path(meeting).name}/launch", "train.py", *arguments]
         command += ["--meet", Path(meeting, "ranks").resolve().as_uri()]
-        process = subprocess.Popen(
-            command, env=os.environ | private, stderr=subprocess.PIPE, text=True
-        )
+        process = psutil.Popen(command, env=os.environ | private, stderr=subprocess.PIPE)
         try:
             errors = process.communicate(timeout=seconds)[1]
         finally:
-            process.terminate()
-            process.communicate()
+            if process.poll() is None:
+                end_with_children(process)
     if process.returncode:
-        raise RuntimeError(errors)
+        raise RuntimeError(errors.decode(errors="replace"))
 
 
 # %% [markdown]
@@ -393,25 +407,27 @@ def torchrun(*arguments, seconds=180):
 # average after one step is a tenth of the gradient.
 
 # %%
-from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding
-
-torch.manual_seed(0)  # the same new head as in the script
-model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
-
-# %%
 data = rows.shuffle(seed=0).select(range(100))
-data.add_column("row", list(range(100))).save_to_disk("data")
-torchrun("data", "one-step.pt", "--steps=1", "--dropout=0")
-after_one = torch.load("one-step.pt")
-averages = [state["exp_avg"] for state in after_one["optimizer"]["state"].values()]
+numbered = data.add_column("row", list(range(100)))
+numbered.save_to_disk("data")
 
 options = {"pad_id": 0, "max_tokens": 256, "order": "bucketed", "world_size": 2}
-numbered = data.add_column("row", list(range(100)))
 firsts = [next(iter(batchlab.Batches(numbered, rank=rank, **options)))["row"] for rank in (0, 1)]
 print("rows in the two batches:", *map(len, firsts))
 
+# %% tags=["training"]
+stepped = False
+torchrun("data", "one-step.pt", "--steps=1", "--dropout=0")
+after_one = torch.load("one-step.pt")
+averages = [state["exp_avg"] for state in after_one["optimizer"]["state"].values()]
+stepped = True
+
 # %%
-model.zero_grad()
+from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding
+
+assert stepped, "Not finished: run the training cell again."
+torch.manual_seed(0)  # the same new head as in the script
+model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
 model(**DataCollatorWithPadding(tokenizer)(data[np.concatenate(firsts)])).loss.backward()
 
 pairs = zip(model.parameters(), averages, strict=True)
@@ -431,13 +447,17 @@ assert len(firsts[0]) != len(firsts[1]) and gradient_gap < 1e-5
 # **Predict:** with dropout on, we stop a run after 2 steps and resume it up to step 8, into its
 # second epoch. Another run never stops. How close will the weights be?
 
-# %%
-Path("broken.pt").unlink(missing_ok=True)
+# %% tags=["training"]
+trained = False
+for name in ("broken.pt", "unbroken.pt"):
+    Path(name).unlink(missing_ok=True)
 torchrun("data", "broken.pt", "--steps=2")
 print({key: torch.load("broken.pt")["loader"][key] for key in ("format", "epoch", "step")})
 for name in ("broken.pt", "unbroken.pt"):
     torchrun("data", name, "--steps=8")
 resumed, unbroken = torch.load("broken.pt"), torch.load("unbroken.pt")
+trained = True
+
 assert all(torch.equal(resumed["model"][name], x) for name, x in unbroken["model"].items())
 assert resumed["loader"]["epoch"] >= 1
 
@@ -450,6 +470,7 @@ assert resumed["loader"]["epoch"] >= 1
 # other rows.
 
 # %%
+assert trained, "Not finished: run the training cell again."
 with batchlab.expect_error(ValueError, "saved from other batches"):
     batchlab.Batches(numbered, **options | {"world_size": 4}).load_state_dict(resumed["loader"])
 
@@ -503,8 +524,6 @@ with tf.device("CPU:0"):
 sizes = [len(part) for part in strategy.experimental_local_results(split[1])]
 print(f"rows on each replica: {sizes}; difference from one device ≈ {mirrored_gap:.0e}")
 assert sizes == [4, 3] and mirrored_gap < 1e-5
-
-os.chdir(home)
 
 # %% [markdown]
 # By 7, the size of the whole batch, and the results are then added. It is the same rule as in

@@ -87,15 +87,15 @@ def confirm(sick, code, mended, **options):
 # batch?
 
 # %%
-sick = loader(tokenized(padding=True))
-batchlab.show_batch(next(iter(sick)), tokenizer, title="Case 1")
+case_1 = loader(tokenized(padding=True))
+batchlab.show_batch(next(iter(case_1)), tokenizer, title="Case 1")
 
 # %% [markdown]
 # No row comes near the right edge. `padding=True` inside `map` pads to the longest of up to a
 # thousand rows, long before the collator sees them. Tokenize without padding.
 
 # %%
-confirm(sick, "padding-waste", mended=loader(tokenized()))
+confirm(case_1, "padding-waste", mended=loader(tokenized()))
 
 # %% [markdown]
 # ## Case 2: predictions that depend on the neighbours
@@ -147,8 +147,8 @@ def with_mask(ids, label):
     return {"token_ids": ids, "padding_mask": tf.ones_like(ids)}, label
 
 
-sick = examples.shuffle(800, seed=0).padded_batch(8).map(with_mask)
-batchlab.show_batch(next(iter(sick)), tokenizer, title="Case 3")
+case_3 = examples.shuffle(800, seed=0).padded_batch(8).map(with_mask)
+batchlab.show_batch(next(iter(case_3)), tokenizer, title="Case 3")
 
 # %% [markdown]
 # Every grey cell has a cross. The ones were made after the padding, so they cover it too. The
@@ -158,7 +158,7 @@ batchlab.show_batch(next(iter(sick)), tokenizer, title="Case 3")
 # %%
 masked = examples.map(with_mask)
 healthy = masked.shuffle(800, seed=0).padded_batch(8)
-confirm(sick, "wrong-mask", mended=healthy)
+confirm(case_3, "wrong-mask", mended=healthy)
 
 # %% [markdown]
 # ## Case 4: a tagger with a wonderful accuracy
@@ -219,15 +219,15 @@ def labels_of(dataset):
     return [labels.numpy() for _, labels in dataset]
 
 
-sick = masked.shuffle(16, seed=0).padded_batch(8)
-batchlab.show_order({"labels": [np.concatenate(labels_of(sick))]}, title="Case 5")
+case_5 = masked.shuffle(16, seed=0).padded_batch(8)
+batchlab.show_order({"labels": [np.concatenate(labels_of(case_5))]}, title="Case 5")
 
 # %% [markdown]
 # They climb from the first class to the last. There is a shuffle, but a buffer of 16 cannot undo
 # a sorted file. Lesson 03 shows what that does to the score.
 
 # %%
-confirm(sick, "sorted-labels", mended=healthy)
+confirm(case_5, "sorted-labels", mended=healthy)
 
 # %% [markdown]
 # ## Case 6: shuffled, and yet
@@ -264,10 +264,10 @@ def oversampled(dataset):
     return concatenate_datasets([dataset, rare, rare])
 
 
-sick = oversampled(rows).train_test_split(test_size=0.2, seed=0)
-known = {tuple(ids) for ids in sick["train"]["input_ids"]}
-twins = sum(tuple(ids) in known for ids in sick["test"]["input_ids"])
-counts = {"new to the model": len(sick["test"]) - twins, "also in training": twins}
+case_7 = oversampled(rows).train_test_split(test_size=0.2, seed=0)
+known = {tuple(ids) for ids in case_7["train"]["input_ids"]}
+twins = sum(tuple(ids) in known for ids in case_7["test"]["input_ids"])
+counts = {"new to the model": len(case_7["test"]) - twins, "also in training": twins}
 batchlab.show_bars(counts, title="Case 7", x="validation rows", form="{}")
 
 # %% [markdown]
@@ -275,7 +275,7 @@ batchlab.show_bars(counts, title="Case 7", x="validation rows", form="{}")
 # repeat only training rows. `audit` needs the validation batches for this check.
 
 # %%
-report = batchlab.audit(loader(sick["train"]), tokenizer, validation=loader(sick["test"]))
+report = batchlab.audit(loader(case_7["train"]), tokenizer, validation=loader(case_7["test"]))
 print(*(f"{finding.code}: {finding.evidence}" for finding in report.findings))
 mended = rows.train_test_split(test_size=0.2, seed=0)
 after = batchlab.audit(
@@ -312,9 +312,8 @@ from transformers import DataCollatorForLanguageModeling
 masking = DataCollatorForLanguageModeling(tokenizer)
 texts = rows.select_columns(["input_ids", "attention_mask"])
 torch.manual_seed(0)
-once = texts.map(
-    lambda row: {k: v[0] for k, v in masking([row]).items()}, load_from_cache_file=False
-)
+uncached = {"keep_in_memory": True, "load_from_cache_file": False}
+once = texts.map(lambda row: {k: v[0] for k, v in masking([row]).items()}, **uncached)
 pad_labels = DataCollatorForTokenClassification(tokenizer)
 
 row = next(n for n, ids in enumerate(once["input_ids"]) if tokenizer.mask_token_id in ids)

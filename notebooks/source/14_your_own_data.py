@@ -43,7 +43,8 @@ settings = batchlab.setup(frameworks=("tensorflow", "torch"))
 # Leave `OPTIONS` empty at first. If the reader cannot tell what you mean, its message names the
 # option to add, such as `{"text": "Review", "label": "Liked"}`, `{"header": False}` or, for pairs,
 # `{"text": ["question", "answer"]}`. Set `RESULTS` to keep the model and the predictions.
-# Otherwise they go to a temporary folder, which is deleted when the notebook stops.
+# Otherwise they go to a temporary folder, which is deleted when the notebook stops. After a change
+# here, run every cell below again.
 
 # %% tags=["choices"]
 FILE = None  # such as "reviews.xlsx"
@@ -278,13 +279,10 @@ report
 # %%
 import transformers
 
-results = Path(RESULTS or tempfile.mkdtemp(dir=scratch.name))
-results.mkdir(parents=True, exist_ok=not RESULTS)  # a new folder, so that no earlier result is lost
-tokenizer.save_pretrained(results)
 plan = {"learning_rate": 2 * settings.learning_rate, "epochs": min(10, -(-200 // len(batches)))}
 
 
-def with_torch():
+def with_torch(results):
     task = "Token" if TAGGING else "Sequence"
     kind = getattr(transformers, f"AutoModelFor{task}Classification")
     model = kind.from_pretrained(settings.checkpoint, id2label=dict(enumerate(names)))
@@ -300,7 +298,7 @@ import json
 import keras
 
 
-def with_keras():
+def with_keras(results):
     backbone = batchlab.load_keras_backbone(settings.checkpoint)
     backbone.pooled_dense.trainable = not TAGGING
     hidden = backbone(backbone.input)["sequence_output" if TAGGING else "pooled_output"]
@@ -314,8 +312,31 @@ def with_keras():
     return losses, lambda source: [saved(unpack(b)[0]) for b in batchlab.to_tf_dataset(source)]
 
 
+# %% [markdown]
+# Each run gets a folder of its own, with a number added if the name is taken. So no earlier result
+# is lost, and nothing is saved over weights that a loaded model is still reading, which Windows
+# can refuse.
+
+
 # %%
-losses, logits_of = {"torch": with_torch, "tensorflow": with_keras}[FRAMEWORK]()
+def unused(path):
+    number, candidate = 1, path
+    while candidate.exists():
+        number += 1
+        candidate = path.with_stem(f"{path.stem}-{number}")
+    return candidate
+
+
+# %% tags=["training"]
+trained = False
+temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+results = unused(Path(RESULTS or Path(temporary.name, "results")).resolve())
+results.mkdir(parents=True)
+losses, logits_of = {"torch": with_torch, "tensorflow": with_keras}[FRAMEWORK](results)
+tokenizer.save_pretrained(results)
+trained = True
+
+print("saved in", results if RESULTS else "a temporary folder")
 batchlab.show_curves(
     {"loss": losses}, title="The training loss, which should fall on the whole", smooth=10
 )
@@ -332,6 +353,7 @@ batchlab.show_curves(
 # %%
 from seqeval.metrics import f1_score
 
+assert trained, "Not finished: run the training cell again."
 predicted = [row for logits in logits_of(held_out) for row in np.argmax(logits, axis=-1)]
 if TAGGING:
     sizes = map(len, validation["tokens"])
@@ -378,7 +400,8 @@ for row in np.flatnonzero(guesses != truth)[:5]:
 # names.
 
 # %%
-batchlab.write_table(results / "predictions.xlsx", output)
+assert trained, "Not finished: run the training cell again."
+batchlab.write_table(unused(results / "predictions.xlsx"), output)
 check = Path(tempfile.mkdtemp(dir=scratch.name)) / "check.xlsx"
 batchlab.write_table(check, {"text": ["007", "=1+1"]})
 
@@ -393,6 +416,7 @@ print(*sorted(path.name for path in results.iterdir()))
 # limit, and keep their order. Here we do it for one made-up row.
 
 # %%
+assert trained, "Not finished: run the training cell again."
 text = "a warm and clever film"
 new = [[text.split() if TAGGING else text] for _ in inputs]
 encoded = tokenizer(*new, is_split_into_words=TAGGING, truncation=True, max_length=max_length)
@@ -408,8 +432,9 @@ print(*(names[number] for number in numbers))
 #
 # ## Take it home
 #
-# From a CSV file to a clean split, with pandas alone. The two lines about `source` write an
-# example file. Delete them, and give `read_csv` your file's name.
+# From a CSV file to a clean split, with pandas alone. The recipe expects two columns: `text`, and
+# `label`, which may hold names or numbers. Rename yours if they differ. The two lines about `source`
+# write such a file. Delete them, and give `read_csv` your file's name.
 #
 # ```python
 # import pandas as pd

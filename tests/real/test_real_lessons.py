@@ -14,7 +14,7 @@ FIGURES = {
     "06": {
         "accuracy['PyTorch']": (0.74, 1),
         "accuracy['Keras']": (0.74, 1),
-        "logit_gaps['exact GELU']": (0, 1e-4),
+        "exact_gelu": (0, 1e-4),
         "worst[2]": (0, 1e-4),
     },
     "07": {

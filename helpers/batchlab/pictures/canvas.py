@@ -1,5 +1,7 @@
 """The figure that every picture is drawn on, the palette, and text that stays text."""
 
+import base64
+import html
 import io
 import textwrap
 from collections.abc import Iterable
@@ -31,8 +33,11 @@ class Picture(Figure):
         png = io.BytesIO()
         self.savefig(png, format="png", dpi=96)
         title = " ".join(self.get_suptitle().split())
-        shown = {"image/png": png.getvalue(), "text/plain": f"<Picture: {title}>"}
-        display(shown, metadata={"image/png": {"alt": self.get_label()}}, raw=True)
+        encoded, alt = base64.b64encode(png.getvalue()).decode(), self.get_label()
+        shown = {"image/png": encoded, "text/plain": f"<Picture: {title}>"}
+        # JupyterLab ignores the alt text in a PNG's metadata, and prefers HTML where there is some.
+        shown["text/html"] = f'<img alt="{html.escape(alt)}" src="data:image/png;base64,{encoded}">'
+        display(shown, metadata={"image/png": {"alt": alt}}, raw=True)
         plt.close(self)
 
 
