@@ -10,6 +10,7 @@ import pytest
 from matplotlib.image import imread
 from playwright.sync_api import expect
 
+import batchlab
 import course
 from tools.serving import running_lab
 
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.skipif(
     Path(sys.prefix).resolve() != course.VENV.resolve(),
     reason="course.py would install a .venv; run this through python3 course.py test",
 )
+HINT = batchlab.exercise("round_up_width")._hint[:40]
 OPTIONS = [
     "--LabApp.news_url=None",  # or the server asks the web for news and updates
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -38,6 +40,11 @@ def height(data_url):
     return len(imread(io.BytesIO(base64.b64decode(data_url.partition(",")[2]))))
 
 
+def seen(cell):
+    cell.scroll_into_view_if_needed()  # cells out of sight are not drawn
+    return cell
+
+
 def answer(page, cell, body):
     code = f"def round_up_width(lengths, multiple): return {body}\nexercise.check(round_up_width)"
     cell.locator(".cm-content").click()
@@ -46,7 +53,10 @@ def answer(page, cell, body):
     page.keyboard.press("ControlOrMeta+Enter")
 
 
-def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(page, tmp_path):
+def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(
+    page, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TQDM_DISABLE")  # a learner has progress bars
     lab = [sys.executable, course.__file__, "lab", "--folder", tmp_path / "mine", *OPTIONS]
     with running_lab(*lab, folder=tmp_path) as address:
         page.goto(address)
@@ -61,8 +71,18 @@ def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(page, tm
         explorer = cell_with(page, "def explore")
         picture, handle = explorer.locator("img"), explorer.locator(".noUi-handle")
         expect(explorer.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\d"))
-        explorer.scroll_into_view_if_needed()  # cells out of sight are not drawn
-        expect(picture).to_be_visible()
+        expect(seen(explorer).locator("img")).to_be_visible()
+
+        timing = seen(cell_with(page, "tqdm(both_ways"))
+        expect(timing.locator(".jp-OutputArea")).to_contain_text("20/20")
+        assert not timing.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
+        page.screenshot(path=tmp_path / "progress.png")
+
+        fixed = seen(cell_with(page, "show_batch(fixed_batches[0]"))
+        first = fixed.get_by_role("img", name="16 rows of 128 tokens").get_attribute("src")
+        seen(explorer).locator("select").select_option("128")
+        expect(picture).to_have_attribute("alt", re.compile("^16 rows of 128.*A grid of 16 by 128"))
+        assert picture.get_attribute("src") == first
 
         drawn = picture.get_attribute("src")
         handle.press("Home")
@@ -73,6 +93,10 @@ def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(page, tm
         exercise = cell_with(page, "def round_up_width")
         verdict = exercise.locator(".jp-OutputArea")
         expect(verdict).to_contain_text("not attempted yet")
+        exercise.locator(".cm-line", has_text="exercise.hint()").click()
+        for key in ("Home", "Delete", "ControlOrMeta+Enter"):
+            page.keyboard.press(key)
+        expect(verdict).to_contain_text(HINT)
         answer(page, exercise, "max(lengths) // multiple * multiple")
         expect(verdict).to_contain_text(re.compile("not yet.*smallest input", re.DOTALL))
         page.screenshot(path=tmp_path / "light.png")

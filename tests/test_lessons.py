@@ -1,14 +1,13 @@
-"""The lessons' shape, their recipes, and the checks that guard them. nbval runs the lessons."""
+"""The lessons' shape, and the checks that guard them. nbval runs the lessons."""
 
 import re
 import shutil
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
 
 import batchlab
-from batchlab.course.bundled import SAMPLE
-from batchlab.course.corpora import CORPORA
 from batchlab.course.exercises import NAMES
 from batchlab.course.lessons import copy_lessons
 from support import python
@@ -40,7 +39,12 @@ def test_a_lesson_has_every_part(number):
     assert re.search(r"About \d+ minutes", prose) and "**Predict:**" in prose
     assert prose.count("<details>") == 3
     assert len(tagged(notebook, "exercise")) in ((1,) if number == "00" else (2, 3))
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    pictures = [output for output in outputs if "image/png" in output.get("data", {})]
+    assert pictures and all(picture.metadata["image/png"]["alt"] for picture in pictures)
+    assert all(set(picture.data) == {"image/png", "text/plain"} for picture in pictures)
+    # Progress on stderr would leave a red strip. The stored outputs are made with bars turned off.
+    bars = re.findall(r"\btqdm\(.*", "\n".join(cell.source for cell in code))
+    assert all("file=sys.stdout" in bar for bar in bars)
     assert not any(output.get("name") == "stderr" for output in outputs)
     assert not re.search(r"/(root|home|tmp|work|Users)/", str([o.get("text") for o in outputs]))
     assert len(tagged(notebook, "nbval-ignore-output")) <= 2 and not tagged(notebook, "nbval-skip")
@@ -48,22 +52,24 @@ def test_a_lesson_has_every_part(number):
         assert (NOTEBOOKS / target).is_file()
 
 
-@pytest.mark.parametrize("number", NUMBERS)
-def test_the_recipe_runs_without_batchlab(number, tmp_path):
-    section = prose_of(number).partition("## Take it home")[2]
-    (recipe,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
-    assert "batchlab" not in recipe
-    local = recipe
-    for hub_id in {corpus.hub_id for corpus in CORPORA.values()}:
-        local = local.replace(f'"{hub_id}"', repr(str(SAMPLE / hub_id)))
-    assert local != recipe, "a recipe loads a real Hub id"
-    (tmp_path / "recipe.py").write_text(local, encoding="utf-8")
-    lint = python(
-        "-m", "ruff", "check", "--isolated", "--select", "F,E4,B", "recipe.py", cwd=tmp_path
-    )
-    assert lint.returncode == 0, lint.stdout
-    result = python("recipe.py", cwd=tmp_path)
-    assert result.returncode == 0 and result.stdout.strip(), result.stderr
+def test_a_lessons_minutes_stand_only_in_its_header():
+    for page in ("README.md", "docs/teaching.md"):
+        text = (NOTEBOOKS.parent / page).read_text(encoding="utf-8")
+        assert not re.search(r"^\| \d\d \|(.*\|)? \d+ \||\b\d\d \(\d+\)", text, re.MULTILINE), page
+
+
+def test_a_running_notebook_gets_alt_text_that_stays_text(monkeypatch):
+    shown = {}
+    monkeypatch.setattr("IPython.display.display", lambda data, **_: shown.update(data))
+    batchlab.show_bars({"a": 1}, title='"><script>', x="rows")._ipython_display_()
+    (image,) = BeautifulSoup(shown["text/html"], "html.parser")
+    assert image["alt"] == '"><script>. Bars of rows. a: 1.00.'
+    assert image["src"] == f"data:image/png;base64,{shown['image/png']}"
+
+
+def test_lesson_00_says_how_to_save_and_what_to_do_on_coming_back():
+    words = " ".join(prose_of("00").split())
+    assert all(x in words for x in ("Ctrl+S", "`NameError`", "Run All Above Selected Cell"))
 
 
 def test_every_exercise_is_in_a_lesson_and_passes_with_its_solution(tmp_path, capsys):

@@ -264,7 +264,7 @@ model.save_pretrained(folder.name)
 tokenizer.save_pretrained(folder.name)
 
 reloaded = AutoModelForSequenceClassification.from_pretrained(folder.name).to(settings.device)
-reloaded_agrees = torch.equal(logits_of(reloaded).argmax(dim=1), logits.argmax(dim=1))
+reloaded_agrees = torch.allclose(logits_of(reloaded), logits_of(model.eval()), atol=1e-4)
 assert reloaded_agrees
 
 # %%
@@ -276,7 +276,7 @@ for text, number in zip(texts, predicted, strict=True):
     print(f"{reloaded.config.id2label[number]}: {text}")
 
 # %% [markdown]
-# The reloaded model gives the same prediction for every validation row. It also knows the names of
+# The reloaded model gives the same logits for every validation row. It also knows the names of
 # its classes, because we gave it `id2label` at the start.
 #
 # ## The same with Trainer
@@ -392,6 +392,7 @@ exercise.check(combine_losses)
 # )
 #
 # checkpoint, learning_rate = "google/bert_uncased_L-2_H-128_A-2", 3e-4  # 3e-5 for BERT-base
+# torch.manual_seed(0)
 # device = "cuda" if torch.cuda.is_available() else "cpu"
 # tokenizer = AutoTokenizer.from_pretrained(checkpoint)
 # model = AutoModelForSequenceClassification.from_pretrained(checkpoint, num_labels=2).to(device)

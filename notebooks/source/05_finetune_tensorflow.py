@@ -434,6 +434,7 @@ with batchlab.expect_error(AttributeError, "has no attribute encode_plus"):
 # messages = messages[messages["label"] < 8].rename(columns={"label": "category_index"})
 # messages.to_csv("example.csv", index=False)
 #
+# keras.utils.set_random_seed(0)
 # checkpoint = "google/bert_uncased_L-2_H-128_A-2"
 # tokenizer = AutoTokenizer.from_pretrained(checkpoint)
 # table = pd.read_csv("example.csv", keep_default_na=False).sample(frac=1, random_state=0)

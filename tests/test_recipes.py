@@ -1,0 +1,103 @@
+"""Each lesson's recipe as a program of its own, on the sample, and what it prints."""
+
+import re
+
+import pytest
+
+from batchlab.course.bundled import SAMPLE
+from batchlab.course.corpora import CORPORA
+from support import python
+from tools.build_lessons import read_source
+from tools.execution import lesson_paths
+
+SHAPES = (
+    "{'input_ids': (16, #), 'token_type_ids': (16, #), 'attention_mask': (16, #), 'labels': (16,)}"
+)
+EPOCH = "Epoch #/3\n17/17 - * - accuracy: * - loss: # - val_accuracy: # - val_loss: *"
+TOKENS = [
+    "[CLS] the acting is smug [SEP]" + " [PAD]" * 38,
+    "[CLS] the script is very ugly , and the script is so messy and awful . [SEP]" + " [PAD]" * 27,
+    "[CLS] the direction is rather clumsy and shallow like the novel before it , but the second "
+    "half deserves a crowd as the brothers argue over the farm and the opening rewards your "
+    "patience on a second viewing for a first feature . [SEP]",
+]
+
+
+def learns(*figures):
+    """Guessing among the 8 classes scores about 0.13."""
+    epochs, losses, accuracies = figures[0::3], figures[1::3], figures[2::3]
+    return epochs == (1, 2, 3) and losses[0] > losses[1] > losses[2] and accuracies[-1] > 0.45
+
+
+# The whole output. Each # is a figure for the bound beside it, and * is one that nothing bounds.
+PRINTS = {
+    "00": ("\n".join(TOKENS), None),
+    "01": ("torch.Size([8, 128])", None),
+    "02": (SHAPES, lambda *widths: len(set(widths)) == 1 and widths[0] in range(48, 128, 8)),
+    "03": ("187 batches; classes in the first: #", lambda classes: 20 <= classes <= 32),
+    "04": ("accuracy #", lambda accuracy: 0.62 < accuracy < 0.95),  # guessing scores about 0.5
+    "05": ("\n".join([EPOCH] * 3), learns),
+    "06": ("both frameworks get the same batches", None),
+    "07": ("556 examples in 70 batches", None),
+    "08": ("1500 sentences", None),
+    "09": ("torch.Size([64, #])", lambda width: 12 <= width <= 48),  # padded to 128 it would fail
+    "10": ("95% real tokens", None),
+    "11": ("32 examples in 9 rows", None),
+    "12": ("resumed with the very next batch", None),
+    "13": ("# classes in a batch, on average", lambda classes: 24 <= classes <= 28),
+    "14": ("0 duplicates left out; {'train': 5312, 'test': 1328}", None),
+}
+WRITES = {
+    "04": ["sentiment-model/model.safetensors", "sentiment-model/tokenizer.json"],
+    "05": ["messages.keras"],
+}
+
+
+def recipe_of(number):
+    """The words under "Take it home", and the program."""
+    prose = "\n".join(c.source for c in read_source(number).cells if c.cell_type == "markdown")
+    section = prose.partition("## Take it home")[2]
+    (recipe,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    return section.partition("```")[0], recipe
+
+
+def printed_by(recipe, folder):
+    (folder / "recipe.py").write_text(recipe, encoding="utf-8")
+    result = python("recipe.py", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+@pytest.mark.parametrize("number", [path.name[:2] for path in lesson_paths()])
+def test_the_recipe_prints_what_it_should_without_batchlab(number, tmp_path):
+    _, recipe = recipe_of(number)
+    assert "batchlab" not in recipe
+    local = recipe
+    for hub_id in {corpus.hub_id for corpus in CORPORA.values()}:
+        local = local.replace(f'"{hub_id}"', repr(str(SAMPLE / hub_id)))
+    assert local != recipe, "a recipe loads a real Hub id"
+
+    printed, (expected, bound) = printed_by(local, tmp_path), PRINTS[number]
+    pattern = re.escape(expected).replace(r"\#", r"([\d.]+)").replace(r"\*", ".+")
+    found = re.fullmatch(pattern, printed)
+    assert found and (bound is None or bound(*map(float, found.groups()))), printed
+    assert all((tmp_path / name).is_file() for name in WRITES.get(number, []))
+    lint = python(
+        "-m", "ruff", "check", "--isolated", "--select", "F,E4,B", "recipe.py", cwd=tmp_path
+    )
+    assert lint.returncode == 0, lint.stdout
+
+
+@pytest.mark.parametrize(("number", "table"), [("05", "(?:rows|table)"), ("14", "table")])
+def test_a_recipe_for_your_own_file_names_the_columns_that_it_reads(number, table):
+    words, recipe = recipe_of(number)
+    columns = set(re.findall(rf'\b{table}\["(\w+)"\]', recipe))
+    assert len(columns) == 2 and all(f"`{column}`" in words for column in columns)
+
+
+def test_the_recipe_of_lesson_14_cleans_a_file_with_those_columns(tmp_path):
+    rows = [f"text {n},{label}" for n in range(5) for label in ("Good", "bad ")]
+    rows = [f"{number} {row}" for number, row in enumerate(rows)] + ["0  TEXT 0,good"]
+    (tmp_path / "example.csv").write_text("\n".join(["text,label", *rows]))
+    own = re.sub(r"^source.*\n", "", recipe_of("14")[1], flags=re.MULTILINE)
+    assert printed_by(own, tmp_path) == "1 duplicates left out; {'train': 8, 'test': 2}"
