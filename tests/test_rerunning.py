@@ -91,7 +91,7 @@ def test_the_trial_finds_each_kind(tmp_path):
         "rows.pop()",
         "ready = True",
         "assert ready",
-        "first = 'scores' not in globals()\nscores = []\ntime.sleep(60 * first)",
+        "first = 'scores' not in globals()\nscores = []\ntime.sleep(60 * first)\nimport pandas",
         "print(scores)",
         "with open('a.safetensors', 'wb+') as file:\n"
         "    file.write(b'weights'), file.flush()\n"
@@ -102,6 +102,7 @@ def test_the_trial_finds_each_kind(tmp_path):
     found = "\n".join(trial(notebook, tmp_path))
     assert "cell 2, after the later cells: IndexError" in found
     assert "cell 4, after the earlier cells were run again: AssertionError" in found
+    assert "cell 5 trains, and is the first to import" in found
     assert "cell 6, after a Stop in cell 5: ran" in found
     assert "cell 7, at once: saved over" in found
 

@@ -3,7 +3,8 @@
 Going down, each training cell is first stopped, and each cell is run twice. Then all are run from
 the bottom up, so that each comes after the later ones. A second way up finds a cell that an
 earlier one has spoiled. No cell may save over a file that is mapped into memory, which Windows
-refuses. It all takes about three times as long as Run All.
+refuses. Nor may a training cell be the first to import a large library, since a Stop in the
+middle of that breaks the kernel. It all takes about three times as long as Run All.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from tools.execution import STORED, lesson_paths
 
 RUN_AGAIN = "run the training cell again"
 STOP_AFTER_SECONDS, SLOW_SECONDS = 3, 10
+MOST_NEW_MODULES = 100
 
 
 class Kernel:
@@ -53,6 +55,11 @@ class Kernel:
         stop.cancel()
         return bool(stopped)
 
+    def modules(self) -> int:
+        asked = {"count": "len(__import__('sys').modules)"}
+        reply = self.client.execute_interactive("", silent=True, user_expressions=asked)
+        return int(reply["content"]["user_expressions"]["count"]["data"]["text/plain"])
+
     def mapped_files(self) -> dict[str, int | None]:
         regions = self.process.memory_maps() if psutil.LINUX or psutil.WINDOWS else []
         paths = [region.path for region in regions]
@@ -78,13 +85,16 @@ def faults(notebook: nbformat.NotebookNode, kernel: Kernel) -> Iterator[str]:
                 yield f"cell {number + 1}, {moment}: {fault}"
 
     for number, cell in enumerate(cells):
-        if "training" in tags_of(cell) and kernel.run_and_stop(cell.source):
+        training, modules = "training" in tags_of(cell), kernel.modules()
+        if training and kernel.run_and_stop(cell.source):
             for later in readers(sources, number):
                 if RUN_AGAIN not in (answer := kernel.run(sources[later])):
                     yield f"cell {later + 1}, after a Stop in cell {number + 1}: {answer or 'ran'}"
         start = time.monotonic()
         yield from run([number], "going down")
-        if time.monotonic() - start < SLOW_SECONDS or "training" not in tags_of(cell):
+        if training and (new := kernel.modules() - modules) > MOST_NEW_MODULES:
+            yield f"cell {number + 1} trains, and is the first to import {new} modules"
+        if not training or time.monotonic() - start < SLOW_SECONDS:
             quick.append(number)
             yield from run([number], "at once")
     yield from run(list(reversed(range(len(cells)))), "after the later cells")

@@ -159,10 +159,10 @@ exercise.check(count_padding)
 # - **You can run any cell again**, whenever you like. No later cell will mind.
 # - **If you stop a cell**, run it again before you go on. Training cells end by setting a flag such
 #   as `trained`, and the cells that show their results check it, so that you never see a chart of
-#   half a run. The set-up cell is the exception: a library that was stopped while it loaded needs a
-#   restart, and the cell will tell you so.
-# - **If all else fails**, choose *Restart Kernel* in the Kernel menu and run from the top. Your
-#   answers stay, since they are in the file.
+#   half a run.
+# - **If that fails too**, you stopped it while it was importing a library, which cannot be taken up
+#   again. Choose *Restart Kernel* in the Kernel menu and run from the top. Your answers stay, since
+#   they are in the file.
 #
 # ## The map
 #

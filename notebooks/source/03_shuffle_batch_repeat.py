@@ -363,8 +363,19 @@ assert np.mean(classes["buffer of 100"]) < np.mean(classes["full shuffle"]) / 3
 
 # %% [markdown]
 # We train BERT-tiny for one epoch on each. The helpers do what lesson 05 writes out in full. For
-# now, all that matters is that the two runs have the same rows, model and settings. This is the
-# lesson's one slow cell.
+# now, all that matters is that the two runs have the same rows, model and settings.
+
+
+# %%
+def new_model():
+    keras.utils.set_random_seed(0)
+    return batchlab.load_keras_classifier(batchlab.TINY_BERT, 77)
+
+
+print(f"{new_model().count_params():,} weights")
+
+# %% [markdown]
+# The next cell is the lesson's one slow one.
 #
 # **Predict:** how much *accuracy*, the share of validation rows classified rightly, will the small
 # buffer cost?
@@ -374,8 +385,7 @@ trained = False
 truth = np.array(intents["validation"]["label"])
 accuracy = {}
 for name, feed in feeds.items():
-    keras.utils.set_random_seed(0)
-    model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 77)
+    model = new_model()
     batchlab.train_keras(model, feed, learning_rate=1e-3)
     accuracy[name] = (model.predict(validation.batch(256), verbose=0).argmax(1) == truth).mean()
 trained = True

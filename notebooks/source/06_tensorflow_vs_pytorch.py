@@ -47,16 +47,16 @@ reviews = batchlab.load_corpus("sentiment")
 reviews["train"] = settings.subset(reviews["train"], 10_000)
 
 
-def tokenized(split, checkpoint):
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+def tokenized(split, tokenizer):
     options = {"input_columns": "sentence", "remove_columns": ["sentence", "idx"], "batched": True}
     return reviews[split].map(lambda x: tokenizer(x, truncation=True, max_length=48), **options)
 
 
 # %%
-tiny_rows = tokenized("train", batchlab.TINY_BERT).select(range(160))
-for_torch = list(batchlab.to_dataloader(batchlab.Batches(tiny_rows, pad_id=0, batch_size=8)))
-for_keras = list(batchlab.to_tf_dataset(batchlab.Batches(tiny_rows, pad_id=0, batch_size=8)))
+tiny_tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+tiny_rows = tokenized("train", tiny_tokenizer).select(range(160))
+one, other = (batchlab.Batches(tiny_rows, tokenizer=tiny_tokenizer, batch_size=8) for _ in range(2))
+for_torch, for_keras = list(batchlab.to_dataloader(one)), list(batchlab.to_tf_dataset(other))
 print("PyTorch:", *for_torch[0])
 print("Keras:  ", *for_keras[0][0], "and the labels apart")
 
@@ -74,9 +74,8 @@ for ours, (features, labels) in zip(for_torch, for_keras, strict=True):
     assert np.array_equal(ours["attention_mask"], features["padding_mask"])
     assert np.array_equal(ours["labels"], labels)
 
-tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
 loaders = {"DataLoader": for_torch, "tf.data": for_keras}
-batchlab.show_padding(loaders, tokenizer, title="Both frameworks get the same batches")
+batchlab.show_padding(loaders, tiny_tokenizer, title="Both frameworks get the same batches")
 
 # %% [markdown]
 # All twenty are, and the picture shows the first four. Whatever differs from here on is not the
@@ -294,39 +293,40 @@ exercise.check(per_step_losses)
 #
 # Do those details matter in practice? We drop all the adjustments, turn dropout back on, and
 # fine-tune each framework's model as it comes, on the same batches. `train_torch` is the loop of
-# lesson 04, and `train_keras` is `fit` with the same schedule.
+# lesson 04, and `train_keras` is `fit` with the same schedule. `predict` runs a model of either
+# framework over a `Batches`.
 #
 # **Predict:** will the accuracies differ by more than a few points?
 
 # %%
 import time
 
-train, validation = (tokenized(split, settings.checkpoint) for split in ("train", "validation"))
+tokenizer = AutoTokenizer.from_pretrained(settings.checkpoint)
+train, validation = (tokenized(split, tokenizer) for split in ("train", "validation"))
 truth = np.array(validation["label"])
 majority = (truth == np.bincount(train["label"]).argmax()).mean()
-held_out = batchlab.Batches(validation, pad_id=0, batch_size=64, order="sequential")
+held_out = batchlab.Batches(validation, tokenizer=tokenizer, batch_size=64, order="sequential")
 
 # %% tags=["training"]
 torch_done = False
-loader = batchlab.to_dataloader(batchlab.Batches(train, pad_id=0, batch_size=32))
+loader = batchlab.to_dataloader(batchlab.Batches(train, tokenizer=tokenizer, batch_size=32))
 model = AutoModelForSequenceClassification.from_pretrained(settings.checkpoint).to(settings.device)
 
 start = time.perf_counter()
 torch_curve = batchlab.train_torch(model, loader, learning_rate=settings.learning_rate)
 torch_seconds = time.perf_counter() - start
-torch_accuracy = (batchlab.predict_torch(model, held_out)[0] == truth).mean()
+torch_accuracy = (batchlab.predict(model, held_out).predictions == truth).mean()
 torch_done = True
 
 # %% tags=["training"]
 keras_done = False
-dataset = batchlab.to_tf_dataset(batchlab.Batches(train, pad_id=0, batch_size=32))
+dataset = batchlab.to_tf_dataset(batchlab.Batches(train, tokenizer=tokenizer, batch_size=32))
 model = batchlab.load_keras_classifier(settings.checkpoint, 2)
 
 start = time.perf_counter()
 keras_curve = batchlab.train_keras(model, dataset, learning_rate=settings.learning_rate)
 keras_seconds = time.perf_counter() - start
-logits = model.predict(batchlab.to_tf_dataset(held_out), verbose=0)
-keras_accuracy = (logits.argmax(axis=1) == truth).mean()
+keras_accuracy = (batchlab.predict(model, held_out).predictions == truth).mean()
 keras_done = True
 
 # %%

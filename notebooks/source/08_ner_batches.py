@@ -296,10 +296,17 @@ columns = entities["train"].column_names
 train = entities["train"].map(encode, input_columns=["tokens", "ner_tags"], remove_columns=columns)
 loader = DataLoader(train, batch_size=16, shuffle=True, collate_fn=collator)
 
+
+def new_tagger():
+    head = {"num_labels": len(names)}
+    return AutoModelForTokenClassification.from_pretrained(settings.checkpoint, **head)
+
+
+print("the head has", new_tagger().classifier.out_features, "outputs, one for each tag")
+
 # %% tags=["training"]
 trained = False
-model = AutoModelForTokenClassification.from_pretrained(settings.checkpoint, num_labels=len(names))
-model.to(settings.device)
+model = new_tagger().to(settings.device)
 batchlab.train_torch(model, loader, learning_rate=3 * settings.learning_rate, epochs=3)
 trained = True
 
@@ -329,6 +336,9 @@ assert 1 not in plain.word_ids() and 4 not in plain.word_ids() and len(back) == 
 # Paris. `batchlab.align_tags` is our `encode` with `[UNK]` standing in for an invisible word, and
 # -1 for the special tokens. Here `[UNK]` takes a cell, so "in" is cut as well. `tags_for_words`
 # goes back, and answers `O` for a word that was cut, so the miss of Paris counts.
+#
+# `batchlab.predict` runs the model over batches, and returns the posts in their own order, each with
+# a tag for each token and no padding.
 
 # %%
 from datasets import Dataset
@@ -336,9 +346,8 @@ from datasets import Dataset
 assert trained, "Not finished: run the training cell again."
 posts = list(entities["validation"]["tokens"])
 aligned = batchlab.align_tags(posts, held_out, tokenizer, max_length=128)
-batches = batchlab.Batches(Dataset.from_dict(aligned), pad_id=0, batch_size=64, order="sequential")
-with torch.no_grad():
-    by_token = [row for b in batches for row in batchlab.torch_logits(model, b).argmax(-1).tolist()]
+batches = batchlab.Batches(Dataset.from_dict(aligned), tokenizer=tokenizer, batch_size=64)
+by_token = batchlab.predict(model, batches).predictions
 by_word = [*map(batchlab.tags_for_words, by_token, aligned["word_ids"], map(len, posts))]
 
 # %% [markdown]

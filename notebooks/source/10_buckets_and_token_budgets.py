@@ -205,8 +205,8 @@ for name, found in shapes.items():
 # **Predict:** under a budget of 512, how do the numbers of rows and of cells vary?
 
 # %%
-by_count = batchlab.Batches(train, pad_id=0, batch_size=32, order="bucketed")
-by_budget = batchlab.Batches(train, pad_id=0, max_tokens=512, order="bucketed")
+by_count = batchlab.Batches(train, tokenizer=tokenizer, batch_size=32, order="bucketed")
+by_budget = batchlab.Batches(train, tokenizer=tokenizer, max_tokens=512, order="bucketed")
 cells = {"32 rows": [b["input_ids"].size for b in by_count]}
 cells["512 tokens"] = [b["input_ids"].size for b in by_budget]
 title = "A budget makes every step about the same size"
@@ -222,7 +222,7 @@ assert max(cells["512 tokens"]) <= 512 < max(cells["32 rows"]) / 3
 
 # %%
 with batchlab.expect_error(ValueError, "more than max_tokens"):
-    batchlab.Batches(train, pad_id=0, max_tokens=64)
+    batchlab.Batches(train, tokenizer=tokenizer, max_tokens=64)
 
 # %% [markdown]
 # ### Exercise: a token budget
@@ -254,12 +254,13 @@ class BatchesTrainer(Trainer):
         return batchlab.to_dataloader(self.train_dataset)
 
 
-few = batchlab.Batches(train.select(range(0, len(train), 50)), pad_id=0, max_tokens=512)
+every_50th = train.select(range(0, len(train), 50))
+few = batchlab.Batches(every_50th, tokenizer=tokenizer, max_tokens=512)
 model, seen = new_model(), []
 model.classifier.register_forward_hook(lambda _, inputs, logits: seen.append(len(logits)))
 arguments = TrainingArguments(num_train_epochs=3, disable_tqdm=False, **common)
 BatchesTrainer(model, arguments, train_dataset=few).train()
-assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(range(0, len(train), 50))
+assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(every_50th)
 
 # %% [markdown]
 # The hook counted the rows that reached the model: all of them, three times.
@@ -271,8 +272,11 @@ assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(range(0, len(train), 5
 # too.
 
 # %%
-held_out = batchlab.Batches(rows["validation"], pad_id=0, max_tokens=4096, order="bucketed")
-shuffled = batchlab.Batches(train, pad_id=0, batch_size=32)
+truth = np.array(rows["validation"]["label"])
+held_out = batchlab.Batches(
+    rows["validation"], tokenizer=tokenizer, max_tokens=4096, order="bucketed"
+)
+shuffled = batchlab.Batches(train, tokenizer=tokenizer, batch_size=32)
 runs = {"shuffled": (shuffled, 1), "bucketed": (by_count, 1), "token budget": (by_budget, 1)}
 runs["bucketed, two epochs"] = (by_count, 2)
 
@@ -282,8 +286,7 @@ accuracy = {}
 for name, (feed, epochs) in runs.items():
     model = new_model().to(settings.device)
     batchlab.train_torch(model, feed, learning_rate=1e-3, epochs=epochs)
-    predicted, truth = batchlab.predict_torch(model, held_out)
-    accuracy[name] = (predicted == truth).mean()
+    accuracy[name] = (batchlab.predict(model, held_out).predictions == truth).mean()
 trained = True
 
 # %%
@@ -305,8 +308,9 @@ assert accuracy["bucketed, two epochs"] > accuracy["shuffled"] > 0.2
 # compare with shuffled batches before you settle on buckets.
 #
 # Evaluation has no such price. Order cannot change a prediction, so you can always bucket there,
-# as `held_out` does. The predictions then come in another order, so carry the row numbers along if
-# you need to match them to texts.
+# as `held_out` does. The rows then reach the model in another order. `batchlab.predict` puts its
+# answers back in the dataset's, which is why we could compare them with `truth`. In a loop of your
+# own, carry the row numbers along.
 #
 # ## The ladder, on your machine
 #

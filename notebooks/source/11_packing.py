@@ -205,7 +205,7 @@ intents = batchlab.load_corpus("intents").map(
 
 def packed(dataset, row_length=64, batch_size=8, **options):
     layout = {"layout": "packed", "row_length": row_length, "batch_size": batch_size}
-    return batchlab.Batches(dataset, pad_id=0, **layout, **options)
+    return batchlab.Batches(dataset, tokenizer=tokenizer, **layout, **options)
 
 
 epoch = list(packed(intents["train"]))
@@ -263,7 +263,7 @@ def packed_loss(model, batch):
 
 # %%
 some = intents["train"].shuffle(seed=0).select(range(24))
-(as_padded,) = batchlab.to_dataloader(batchlab.Batches(some, pad_id=0, batch_size=24))
+(as_padded,) = batchlab.to_dataloader(batchlab.Batches(some, tokenizer=tokenizer, batch_size=24))
 (as_packed,) = batchlab.to_dataloader(packed(some, batch_size=24))
 print("padded", tuple(as_padded["input_ids"].shape), "packed", tuple(as_packed["input_ids"].shape))
 
@@ -303,8 +303,26 @@ def hide_one(ids):
 
 hidden = some.map(hide_one, input_columns="input_ids", remove_columns="label")
 masked_lm = AutoModelForMaskedLM.from_pretrained(batchlab.TINY_BERT).eval()
-(one,), (other,) = batchlab.Batches(hidden, pad_id=0, batch_size=24), packed(hidden, batch_size=24)
+(one,) = batchlab.Batches(hidden, tokenizer=tokenizer, batch_size=24)
+(other,) = packed(hidden, batch_size=24)
 assert abs(batchlab.torch_loss(masked_lm, one) - batchlab.torch_loss(masked_lm, other)) < 1e-5
+
+# %% [markdown]
+# All of this was for BERT. RoBERTa counts its positions from 2, and in GPT-2 a token must not see
+# later ones, or the model could read the words that it is to predict. Give `Batches` the model, or
+# just its configuration, as `model=`. It makes the positions and the mask that this model needs, or
+# refuses to pack.
+
+# %%
+from transformers import GPT2Config, RobertaConfig
+
+rules = {}
+for config in (bert.config, RobertaConfig(), GPT2Config()):
+    batch = next(iter(packed(some.select_columns("input_ids"), model=config)))
+    first, looks_ahead = batch["position_ids"][0, 0], batch["attention_mask"][0, 0, 0, 1] == 0
+    print(f"{config.model_type:8} counts from {first}; a token sees the next: {looks_ahead}")
+    rules[config.model_type] = first, looks_ahead
+assert rules == {"bert": (0, True), "roberta": (2, True), "gpt2": (0, False)}
 
 # %% [markdown]
 # ## When packing pays
@@ -317,8 +335,10 @@ assert abs(batchlab.torch_loss(masked_lm, one) - batchlab.torch_loss(masked_lm, 
 
 # %%
 feeds = {f"packed in rows of {n}": packed(intents["train"], n, 512 // n) for n in (64, 128, 512)}
-feeds["bucketed"] = batchlab.Batches(intents["train"], pad_id=0, max_tokens=512, order="bucketed")
-feeds["dynamic padding"] = batchlab.Batches(intents["train"], pad_id=0, batch_size=32)
+feeds["bucketed"] = batchlab.Batches(
+    intents["train"], tokenizer=tokenizer, max_tokens=512, order="bucketed"
+)
+feeds["dynamic padding"] = batchlab.Batches(intents["train"], tokenizer=tokenizer, batch_size=32)
 
 needed = sum(len(ids) ** 2 for ids in intents["train"]["input_ids"])
 useful = {

@@ -169,10 +169,8 @@ ten = rows.select(range(10)).add_column("row", list(range(10)))
 
 
 def shares(order):
-    ranks = [
-        batchlab.Batches(ten, pad_id=0, batch_size=2, order=order, rank=rank, world_size=3)
-        for rank in range(3)
-    ]
+    alike = {"tokenizer": tokenizer, "batch_size": 2, "order": order, "world_size": 3}
+    ranks = [batchlab.Batches(ten, rank=rank, **alike) for rank in range(3)]
     return [[row for batch in rank for row in batch["row"]] for rank in ranks], ranks[0].left_over
 
 
@@ -411,7 +409,7 @@ data = rows.shuffle(seed=0).select(range(100))
 numbered = data.add_column("row", list(range(100)))
 numbered.save_to_disk("data")
 
-options = {"pad_id": 0, "max_tokens": 256, "order": "bucketed", "world_size": 2}
+options = {"tokenizer": tokenizer, "max_tokens": 256, "order": "bucketed", "world_size": 2}
 firsts = [next(iter(batchlab.Batches(numbered, rank=rank, **options)))["row"] for rank in (0, 1)]
 print("rows in the two batches:", *map(len, firsts))
 
@@ -508,7 +506,8 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 with strategy.scope():
     mirrored = batchlab.load_keras_classifier(batchlab.TINY_BERT, 77)
-seven = next(iter(batchlab.to_tf_dataset(batchlab.Batches(data, pad_id=0, batch_size=7))))
+in_sevens = batchlab.Batches(data, tokenizer=tokenizer, batch_size=7)
+seven = next(iter(batchlab.to_tf_dataset(in_sevens)))
 
 
 def loss_of(features, labels):

@@ -131,6 +131,16 @@ assert [gap > 1e-4 for gap in change] == [cells > 0 for cells in padding]
 confirm(loader(rows, essentials), "missing-mask", mended=loader(rows))
 
 # %% [markdown]
+# Given the model, `audit` makes our experiment for itself: it runs a few batches, and then their
+# examples alone.
+
+# %%
+report = batchlab.audit(loader(rows, essentials), tokenizer, model=bert)
+print(report.findings[-1].code, report.findings[-1].evidence, sep=": ")
+assert report.codes == {"missing-mask", "batch-changes-output"}
+assert batchlab.audit(loader(rows), tokenizer, model=bert).ok
+
+# %% [markdown]
 # ## Case 3: the mask is there this time
 #
 # This `tf.data` pipeline builds its own mask. The crosses in the picture mark cells where the mask
@@ -333,7 +343,7 @@ confirm(loader(once, pad_labels), "frozen-masks", mended=loader(texts, masking))
 # usual kind. The picture shows which tokens of the first row may attend to which.
 
 # %%
-packed = batchlab.Batches(rows, pad_id=0, batch_size=4, layout="packed", row_length=32)
+packed = batchlab.Batches(rows, tokenizer=tokenizer, batch_size=4, layout="packed", row_length=32)
 
 
 def simplified():
@@ -365,10 +375,29 @@ assert "one-shot" in batchlab.audit(simplified(), tokenizer).codes
 # %% [markdown]
 # ## What an audit cannot see
 #
-# It sees batches and nothing else. A clean report says nothing about a tokenizer that does not
-# belong to the model, a model left in eval mode, a wrong learning rate or labels that are simply
-# mistaken. So also look at a batch, compare with the majority guess, and check that the model can
-# memorise a few rows.
+# Without the model it sees only batches, and a batch can be right for one model and wrong for
+# another.
+#
+# **Predict:** this collator pads on the left, with a correct mask. Will `audit` object?
+
+# %%
+left_tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT, padding_side="left")
+on_the_left = loader(rows, DataCollatorWithPadding(left_tokenizer))
+assert batchlab.audit(on_the_left, tokenizer).ok
+
+(finding,) = batchlab.audit(on_the_left, tokenizer, model=bert).findings
+print(finding.code, finding.evidence, sep=": ")
+assert finding.code == "batch-changes-output"
+
+# %% [markdown]
+# Only when it has the model, whose positions the padding has moved, as in lesson 01. So give it the
+# model whenever you can. For one that predicts the next token, it then also reports `sees-future` if
+# a token can read later ones. `report.ok` is true when nothing is wrong, so `assert report.ok` can
+# guard a training script.
+#
+# Even so, a clean report says nothing about a tokenizer that does not belong to the model, a model
+# left in eval mode, a wrong learning rate or labels that are simply mistaken. So also look at a
+# batch, compare with the majority guess, and check that the model can memorise a few rows.
 #
 # ## Take it home
 #

@@ -250,7 +250,7 @@ ways = {
 }
 padding = {}
 for name, options in ways.items():
-    epoch = batchlab.Batches(train_rows, pad_id=0, batch_size=32, **options)
+    epoch = batchlab.Batches(train_rows, tokenizer=tokenizer, batch_size=32, **options)
     padding[name] = np.mean(np.concatenate([batch["input_ids"].ravel() for batch in epoch]) == 0)
 batchlab.show_bars(
     padding, title="What each way spends on padding", x="share of cells", form="{:.0%}"
@@ -264,38 +264,36 @@ assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}
 # each.
 
 # %%
-batches = batchlab.Batches(train_rows, pad_id=0, batch_size=32, order="bucketed")
-held_out = batchlab.Batches(validation_rows, pad_id=0, batch_size=64, order="sequential")
+batches = batchlab.Batches(train_rows, tokenizer=tokenizer, batch_size=32, order="bucketed")
+held_out = batchlab.Batches(validation_rows, tokenizer=tokenizer, batch_size=64, order="bucketed")
 report = batchlab.audit(batches, tokenizer, validation=held_out, num_labels=len(names))
 report
 
 # %% [markdown]
 # ## Fine-tuning
 #
-# Each framework gets a function that trains, saves, and returns a way to get logits from the model
-# as it was read back from disk. Small datasets need several epochs, so we take enough for about
-# 200 steps.
+# Each framework gets a function that trains, saves, and returns the losses and the model as it was
+# read back from disk. Small datasets need several epochs, so we take enough for about 200 steps.
 
 # %%
-import transformers
+from transformers import BertForSequenceClassification, BertForTokenClassification
 
 plan = {"learning_rate": 2 * settings.learning_rate, "epochs": min(10, -(-200 // len(batches)))}
 
 
 def with_torch(results):
-    task = "Token" if TAGGING else "Sequence"
-    kind = getattr(transformers, f"AutoModelFor{task}Classification")
+    kind = BertForTokenClassification if TAGGING else BertForSequenceClassification
     model = kind.from_pretrained(settings.checkpoint, id2label=dict(enumerate(names)))
     losses = batchlab.train_torch(model.to(settings.device), batches, **plan)
     model.save_pretrained(results)
-    saved = kind.from_pretrained(results).to(settings.device).requires_grad_(False)
-    return losses, lambda source: [batchlab.torch_logits(saved, batch).cpu() for batch in source]
+    return losses, kind.from_pretrained(results).to(settings.device)
 
 
 # %%
 import json
 
 import keras
+import keras_hub  # noqa: F401 (a slow import, kept out of a cell that you may want to stop)
 
 
 def with_keras(results):
@@ -307,9 +305,7 @@ def with_keras(results):
     losses = batchlab.train_keras(model, batchlab.to_tf_dataset(batches), **plan)
     keras.Model(model.input, model.output).save(results / "model.keras")
     (results / "labels.json").write_text(json.dumps(names))
-    saved = keras.saving.load_model(results / "model.keras")
-    unpack = keras.utils.unpack_x_y_sample_weight
-    return losses, lambda source: [saved(unpack(b)[0]) for b in batchlab.to_tf_dataset(source)]
+    return losses, keras.saving.load_model(results / "model.keras")
 
 
 # %% [markdown]
@@ -332,7 +328,7 @@ trained = False
 temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 results = unused(Path(RESULTS or Path(temporary.name, "results")).resolve())
 results.mkdir(parents=True)
-losses, logits_of = {"torch": with_torch, "tensorflow": with_keras}[FRAMEWORK](results)
+losses, saved = {"torch": with_torch, "tensorflow": with_keras}[FRAMEWORK](results)
 tokenizer.save_pretrained(results)
 trained = True
 
@@ -347,14 +343,14 @@ batchlab.show_curves(
 #
 # ## The score, and the errors
 #
-# For a tagger, the predictions go back from subwords to words, as in lesson 08, and we score whole
-# names too.
+# `predict` answers in the order of the rows, though `held_out` is bucketed. For a tagger, the
+# predictions go back from subwords to words, as in lesson 08, and we score whole names too.
 
 # %%
 from seqeval.metrics import f1_score
 
 assert trained, "Not finished: run the training cell again."
-predicted = [row for logits in logits_of(held_out) for row in np.argmax(logits, axis=-1)]
+predicted = batchlab.predict(saved, held_out).predictions
 if TAGGING:
     sizes = map(len, validation["tokens"])
     predicted = list(map(batchlab.tags_for_words, predicted, validation_rows["word_ids"], sizes))
@@ -412,8 +408,9 @@ assert [(cell.value, cell.data_type) for cell in cells] == [("007", "s"), ("=1+1
 print(*sorted(path.name for path in results.iterdir()))
 
 # %% [markdown]
-# To label new texts, read them with `read_table(path, label=False)`, tokenize them with the same
-# limit, and keep their order. Here we do it for one made-up row.
+# To label new texts, read them with `read_table(path, label=False)` and tokenize them with the same
+# limit. Here we do it for one made-up row. Beside the predictions, `scores` holds the probability of
+# each class.
 
 # %%
 assert trained, "Not finished: run the training cell again."
@@ -421,10 +418,11 @@ text = "a warm and clever film"
 new = [[text.split() if TAGGING else text] for _ in inputs]
 encoded = tokenizer(*new, is_split_into_words=TAGGING, truncation=True, max_length=max_length)
 new_rows = Dataset.from_dict(dict(encoded))
-in_order = batchlab.Batches(new_rows, pad_id=0, batch_size=64, order="sequential")
-answer = np.argmax(logits_of(in_order)[0][0], axis=-1)
+found = batchlab.predict(saved, batchlab.Batches(new_rows, tokenizer=tokenizer, batch_size=64))
+answer = found.predictions[0]
 numbers = batchlab.tags_for_words(answer, encoded.word_ids(), 5) if TAGGING else [answer]
 print(*(names[number] for number in numbers))
+print(f"probability ≈ {found.scores[0].max(axis=-1).mean():.0%}" + ", on average" * TAGGING)
 
 # %% [markdown]
 # If you later read a separate test file, pass `label_names=names`, so that its labels get the same
