@@ -1,32 +1,92 @@
+"""A stand-in for the Hugging Face Hub, for the `serve` fixture.
+
+Its datasets hold the sample's rows under the real repositories' lists of configs. Its models are
+the real ones, from this machine's cache.
+"""
+
+import functools
 import hashlib
 import json
 import re
+from pathlib import Path
 from urllib.parse import unquote_plus, urlsplit
 
+from huggingface_hub import DatasetCard, hf_hub_download
+
+from batchlab import TINY_BERT
 from batchlab.course.bundled import SAMPLE
+
+COMMIT = "a" * 40
+CONFIGS = {
+    "nyu-mll/glue": "ax cola mnli mnli_matched mnli_mismatched mrpc qnli qqp rte sst2 stsb wnli",
+    "Salesforce/wikitext": "wikitext-103-raw-v1 wikitext-103-v1 wikitext-2-raw-v1 wikitext-2-v1",
+    "legacy-datasets/banking77": "default",
+    "flaitenberger/wnut_17": "default",
+}
+MODELS = {
+    TINY_BERT: "config.json model.safetensors vocab.txt",
+    "google-bert/bert-base-cased": "config.json tokenizer.json tokenizer_config.json vocab.txt",
+    "openai-community/gpt2": "config.json tokenizer.json tokenizer_config.json vocab.json "
+    "merges.txt",
+}
+# The Hub counts requests in windows of five minutes, and says how many seconds of this one remain.
+LIMITED = (429, {"RateLimit": '"api";r=0;t=0'}, b"")
+DOWN = (503, {"Retry-After": "0"}, b"")
+
+
+@functools.cache
+def dataset_files(hub_id):
+    root = SAMPLE / hub_id
+    files = {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*.*")}
+    card, names = DatasetCard.load(root / "README.md"), CONFIGS[hub_id].split()
+    configs = {config["config_name"]: config for config in card.data["configs"]}
+    infos = {info["config_name"]: info for info in card.data["dataset_info"]}
+    for name in set(names) - set(configs):
+        files[f"{name}/test-00000-of-00001.jsonl"] = b'{"text": "Not in the course."}\n'
+        paths = [{"split": "test", "path": f"{name}/test-*"}]
+        configs[name] = {"config_name": name, "data_files": paths}
+        infos[name] = {"config_name": name, "features": [{"name": "text", "dtype": "string"}]}
+    card.data["configs"] = [configs[name] for name in names]
+    card.data["dataset_info"] = [infos[name] for name in names]
+    return files | {"README.md": str(card).encode()}
+
+
+@functools.cache
+def model_files(name):
+    return {file: Path(hf_hub_download(name, file)).read_bytes() for file in MODELS[name].split()}
 
 
 def like_the_hub(request):
-    """Serves the sample's folders as the Hub serves dataset repositories."""
-    hub_id = re.search(r"datasets/([^/]+/[^/?]+)", request)[1]
-    root, commit = SAMPLE / hub_id, "a" * 40
-    files = {p.relative_to(root).as_posix(): p.read_bytes() for p in root.rglob("*.*")}
-    entries = [{"type": "file", "path": n, "size": len(b), "oid": commit} for n, b in files.items()]
-    folders = {name.rpartition("/")[0] for name in files} - {""}
-    entries += [{"type": "directory", "path": name, "oid": commit} for name in folders]
     path = unquote_plus(urlsplit(request).path)
-    name = path.partition("/resolve/")[2].partition("/")[2]
-    if name in files:
+    kind, repo, rest = re.match(r"(?:/api)?/(datasets/|models/)?([^/]+/?[^/]*)(.*)", path).groups()
+    if repo not in (CONFIGS if kind == "datasets/" else MODELS):
+        return 401, {"X-Error-Code": "RepoNotFound"}, b""  # as for a private repository
+    files = dataset_files(repo) if kind == "datasets/" else model_files(repo)
+    entries = [{"type": "file", "path": n, "size": len(b), "oid": COMMIT} for n, b in files.items()]
+    folders = {name.rpartition("/")[0] for name in files} - {""}
+    entries += [{"type": "directory", "path": name, "oid": COMMIT} for name in folders]
+    _, action, _, name = [*rest.split("/", 3), "", "", ""][:4]
+    if action == "resolve" and name in files:
         etag = hashlib.sha1(files[name]).hexdigest()
-        return 200, {"X-Repo-Commit": commit, "ETag": f'"{etag}"'}, files[name]
-    if "/resolve/" in path:
-        return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
-    if "/tree/" in path:
-        folder = path.partition("/tree/")[2].partition("/")[2]
+        return 200, {"X-Repo-Commit": COMMIT, "ETag": f'"{etag}"'}, files[name]
+    if action == "resolve" or (action == "tree" and name and name not in folders):
+        return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}, b""
+    if action == "tree":
         deep = "recursive=true" in request.lower()
-        answer = [e for e in entries if deep or e["path"].rpartition("/")[0] == folder]
-    elif "/paths-info/" in path:
-        answer = [e for e in entries if e["path"] in unquote_plus(request)]
+        inside = [e for e in entries if not name or e["path"].startswith(f"{name}/")]
+        answer = [e for e in inside if deep or e["path"].rpartition("/")[0] == name]
+    elif action == "paths-info":
+        answer = [
+            e for e in entries if e["path"] in re.findall("paths=([^&]+)", unquote_plus(request))
+        ]
     else:
-        answer = {"id": hub_id, "sha": commit, "siblings": [{"rfilename": n} for n in files]}
+        answer = {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
     return 200, {"Content-Type": "application/json"}, json.dumps(answer).encode()
+
+
+def failing(reply, part="", times=10**6):
+    """The Hub, but the first `times` requests whose path holds `part` get `reply`."""
+    failures = iter(range(times))
+    return lambda path: (
+        reply if part in path and next(failures, None) is not None else like_the_hub(path)
+    )

@@ -5,29 +5,77 @@ import pytest
 
 import batchlab
 from batchlab.course.bundled import SAMPLE
-from fake_hub import like_the_hub
+from fake_hub import DOWN, LIMITED, failing, like_the_hub
 from support import python
 
 HUB_ID = "legacy-datasets/banking77"
 LOAD = "import batchlab; print(batchlab.load_corpus('intents')['train'].features['label'].names[0])"
 
 
-def load_from(hub, home, data=""):
-    offline = {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    return python("-c", LOAD, HF_ENDPOINT=hub, HF_HOME=home, BATCHLAB_DATA=data, **offline)
+AS_LESSON_09 = """
+import batchlab, datasets
+path = batchlab.dataset_path("nyu-mll/glue")
+print(path, [len(datasets.load_dataset(path, config)["train"]) for config in {}])
+"""
+NOT_REAL = "THIS IS NOT THE REAL DATA"
 
 
-def test_a_hub_that_serves(serve, tmp_path):
-    result = load_from(serve(like_the_hub), tmp_path)
+def load_from(hub, home, data="", code=LOAD):
+    # Both of these go to other hosts than HF_ENDPOINT.
+    only_the_hub = "import datasets; datasets.config.USE_PARQUET_EXPORT = False\n"
+    quiet = {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return python(
+        "-c", only_the_hub + code, HF_ENDPOINT=hub, HF_HOME=home, BATCHLAB_DATA=data, **quiet
+    )
+
+
+def test_a_cached_corpus_needs_no_request(serve, tmp_path):
+    first, requests = load_from(serve(like_the_hub), tmp_path), []
+    assert first.stdout.endswith("from the Hugging Face Hub\nticket_buy\n"), first.stderr
+    assert "sample" not in first.stdout
+    second = load_from(serve(lambda path: requests.append(path) or LIMITED), tmp_path)
+    assert (second.stdout, second.stderr, requests) == (first.stdout, "", [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "part", "times"),
+    [(LIMITED, "", 3), (LIMITED, "/revision/", 1), (DOWN, "", 1), (DOWN, "/revision/", 1)],
+)
+def test_a_passing_refusal_is_waited_out(serve, tmp_path, reply, part, times):
+    result = load_from(serve(failing(reply, part, times)), tmp_path)
     assert result.stdout.endswith("from the Hugging Face Hub\nticket_buy\n"), result.stderr
-    assert "sample" not in result.stdout
+    assert result.stdout.count("waiting its turn") == (reply is LIMITED)
 
 
-def test_a_hub_that_says_404_falls_back_only_by_default(serve, tmp_path):
-    hub = serve(lambda _: (404, {}, b""))
-    notice, origin, _ = load_from(hub, tmp_path).stdout.splitlines()
-    assert "404" in notice and origin.endswith("from the synthetic sample")
-    refused = load_from(hub, tmp_path, "hub")
+def test_a_lesson_s_own_load_dataset_gets_the_cache_when_the_hub_is_in_trouble(serve, tmp_path):
+    load_from(serve(like_the_hub), tmp_path, code="import batchlab; batchlab.load_corpus('pairs')")
+    for reply in (LIMITED, DOWN):
+        requests = []
+        hub = serve(lambda path, seen=requests, reply=reply: seen.append(path) or reply)
+        result = load_from(hub, tmp_path, code=AS_LESSON_09.format(["mrpc", "cola", "sst2"]))
+        assert result.stdout.splitlines()[1:] == ["nyu-mll/glue [1500, 2400, 4800]"], result.stderr
+        assert len(set(requests)) == 1  # the probe
+    beyond_the_course = AS_LESSON_09.format(["rte"]).replace('"train"', '"test"')
+    result = load_from(serve(like_the_hub), tmp_path, code=beyond_the_course)
+    assert result.stdout.endswith("nyu-mll/glue [1]\n"), result.stderr
+
+
+def test_part_of_a_dataset_in_the_cache_is_used_and_said_to_be_part(serve, tmp_path):
+    load_from(serve(like_the_hub), tmp_path, code="datasets.load_dataset('nyu-mll/glue', 'mrpc')")
+    result = load_from(serve(failing(DOWN)), tmp_path, code=AS_LESSON_09.format(["mrpc"]))
+    assert "needs cola or sst2" in " ".join(result.stdout.split()), result.stderr
+    assert result.stdout.endswith("nyu-mll/glue [1500]\n")
+
+
+@pytest.mark.parametrize("reply", [(404, {}, b""), LIMITED])
+def test_a_hub_that_keeps_refusing_gives_the_sample_with_a_notice(serve, tmp_path, reply):
+    printed = load_from(serve(failing(reply)), tmp_path).stdout
+    assert NOT_REAL in printed and str(reply[0]) in printed
+    assert printed.endswith("from the synthetic sample\nticket_buy\n")
+
+
+def test_only_the_default_falls_back(serve, tmp_path):
+    refused = load_from(serve(failing((404, {}, b""))), tmp_path, "hub")
     assert refused.stderr.splitlines()[-1].startswith("ValueError: The Hub did not give")
 
 
@@ -35,7 +83,8 @@ def test_a_silent_hub_is_given_up(serve, tmp_path):
     over = threading.Event()
     result = load_from(serve(lambda _: over.wait(300) and (503, {}, b"")), tmp_path)
     over.set()
-    assert "no answer within 7 seconds" in result.stdout and "synthetic sample" in result.stdout
+    assert "no answer within 7 seconds" in " ".join(result.stdout.split())
+    assert NOT_REAL in result.stdout
 
 
 def test_a_folder_never_falls_back(monkeypatch, tmp_path, capsys):

@@ -1,10 +1,12 @@
 """Every lesson on Colab's package versions. This is a rebuild, and not Colab itself.
 
 `python -m tools.colab_rebuild PYTHON_3_13 [NUMBER ...]` tests the last commit of this checkout.
+With `--keep DIR`, a second run is spared the install of some 10 GB.
 """
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,26 +14,14 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from nbclient.exceptions import CellExecutionError
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from packaging.utils import canonicalize_name
 
-from tools.environments import execute_in, make_environment, pip, program
+from tools.environments import execute_in, pip, program
 from tools.execution import ROOT
 
-# As of August 2026.
-COLAB = {
-    "torch": "2.11.0",
-    "tensorflow": "2.20.0",
-    "numpy": "2.1.3",
-    "keras": "3.13.2",
-    "keras-hub": "0.26.0",
-    "transformers": "5.15.0",
-    "datasets": "4.0.0",
-    "pandas": "2.2.3",
-    "ipywidgets": "7.7.1",
-    "ipython": "7.34.0",
-    "ipykernel": "6.17.1",
-}
-ALSO_THERE = ("accelerate", "matplotlib", "scikit-learn")
+PACKAGES = ROOT / "tools" / "colab_packages.txt"
+COLAB = {canonicalize_name(name) for name in re.findall(r"^(\S+)==", PACKAGES.read_text(), re.M)}
 MAY_CHANGE = {"keras-hub", "keras"}  # the keras-hub that can load BERT-tiny needs a newer Keras
 # Colab's kernel has imported these before the first cell, so replacing one needs a restart.
 BEFORE = "import matplotlib.pyplot, numpy, pandas"
@@ -57,7 +47,8 @@ def run_alone(lesson: Path, environment: Path) -> list[str]:
     replaced = [
         name for name, old in before["installed"].items() if after["installed"][name] != old
     ]
-    if spoiled := set(replaced) & {*(COLAB.keys() - MAY_CHANGE), *before["imported"]}:
+    fixed = (COLAB - MAY_CHANGE) | set(map(canonicalize_name, before["imported"]))
+    if spoiled := set(map(canonicalize_name, replaced)) & fixed:
         raise ValueError(f"The set-up cell replaced {', '.join(sorted(spoiled))}.")
     return replaced
 
@@ -74,7 +65,7 @@ def run_all(environment: Path, numbers: list[str]) -> int:
             try:
                 replaced = ", ".join(run_alone(lesson, environment)) or "nothing"
                 print(f"{lesson.stem} ran, and replaced {replaced}", flush=True)
-            except (CellExecutionError, ValueError) as error:
+            except (CellExecutionError, DeadKernelError, ValueError) as error:
                 failures += 1
                 print(f"{lesson.stem} FAILED\n{error}", flush=True)
     return failures
@@ -84,12 +75,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="a Python 3.13, which is Colab's")
     parser.add_argument("numbers", nargs="*", help="such as 02; all lessons if none is given")
-    options = parser.parse_args()
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="make or reuse the environment here"
+    )
+    options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
-        pins = [f"{name}=={version}" for name, version in COLAB.items()]
-        make_environment(Path(folder), *pins, *ALSO_THERE, python=options.python)
-        subprocess.run([program(Path(folder)), "--version"], check=True)
-        return int(run_all(Path(folder), options.numbers) > 0)
+        environment = (options.keep or Path(folder)).resolve()
+        subprocess.run([options.python, "-m", "venv", environment], check=True)
+        # In a kept environment, this undoes the upgrades that the last run's set-up cell made.
+        pip(environment, "install", "--use-pep517", "--requirement", str(PACKAGES))
+        subprocess.run([program(environment), "--version"], check=True)
+        return int(run_all(environment, options.numbers) > 0)
 
 
 if __name__ == "__main__":

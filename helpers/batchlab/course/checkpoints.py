@@ -1,5 +1,6 @@
-"""Finding a BERT checkpoint's files, and a learning rate that suits its size."""
+"""Fetching a checkpoint's files, and a learning rate that suits its size."""
 
+import contextlib
 import json
 import math
 from pathlib import Path
@@ -8,41 +9,82 @@ from typing import Any
 from batchlab.arguments import first_line
 from batchlab.course import hub
 
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+# A model has some of each. The vocabulary is fetched last, so where it is, the rest is too.
+_TOKENIZER_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "merges.txt",
+)
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
 
-def checkpoint_file(checkpoint: str, name: str) -> Path:
-    """One file of a checkpoint: from its folder, from the cache, or downloaded."""
+
+def local_file(checkpoint: str, name: str) -> Path | None:
+    """One file of a checkpoint, if its folder or the cache has it."""
     import huggingface_hub as hf
 
     if Path(checkpoint).is_dir():
-        if not (Path(checkpoint) / name).is_file():
-            raise ValueError(
-                f"The model folder {checkpoint} has no {name}. "
-                "Name a folder written by save_pretrained, or a model on the Hub."
-            )
-        return Path(checkpoint) / name
-    try:
-        cached = hf.try_to_load_from_cache(checkpoint, name)
-        if isinstance(cached, str):
+        return path if (path := Path(checkpoint, name)).is_file() else None
+    with contextlib.suppress(hf.errors.HFValidationError):  # a download will report it
+        if isinstance(cached := hf.try_to_load_from_cache(checkpoint, name), str):
             return Path(cached)
-        hub.ask(lambda: hf.get_hf_file_metadata(hf.hf_hub_url(checkpoint, name)))
-        return Path(hf.hf_hub_download(checkpoint, name))
-    except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
-        raise ValueError(
-            f"The model {checkpoint!r} could not be downloaded ({name}: {first_line(error)}). "
-            "Check its name and your connection, or set BATCHLAB_MODEL to a folder that holds it."
-        ) from None
+    return None
+
+
+def download_files(checkpoint: str, *names: str, tokenizer: bool, **options: Any) -> None:
+    """File by file, since `from_pretrained` takes a file that failed for one that does not exist,
+    and returns a tokenizer of special tokens alone."""
+    import huggingface_hub as hf
+
+    def work() -> None:
+        for name in names:
+            hf.hf_hub_download(checkpoint, name, **options)
+        for name in _TOKENIZER_SETTINGS + _VOCABULARIES if tokenizer else ():
+            if not _known_to_lack(checkpoint, name, options.get("cache_dir")):
+                with contextlib.suppress(hf.errors.RemoteEntryNotFoundError):
+                    hf.hf_hub_download(checkpoint, name, **options)
+
+    hub.download(checkpoint, "model", work)
+
+
+def _known_to_lack(checkpoint: str, name: str, cache: Path | None) -> bool:
+    import huggingface_hub as hf
+
+    return hf.try_to_load_from_cache(checkpoint, name, cache) is hf._CACHED_NO_EXIST
 
 
 def fetch_bert(checkpoint: str) -> dict[str, Any]:
-    """Make sure that the weights are at hand, and return the configuration."""
-    config = json.loads(checkpoint_file(checkpoint, "config.json").read_bytes())
+    """Make sure that the weights and the tokenizer are at hand, and return the configuration."""
+    config = json.loads(_fetch(checkpoint, CONFIG).read_bytes())
     if config.get("model_type") != "bert":
         raise ValueError(
             f"The model {checkpoint!r} is of type {config.get('model_type')!r}, and the lessons "
             "load BERT. Set BATCHLAB_MODEL to a BERT, such as google-bert/bert-base-cased."
         )
-    checkpoint_file(checkpoint, "model.safetensors")
+    _fetch(checkpoint, WEIGHTS, tokenizer=True)
     return config
+
+
+def _fetch(checkpoint: str, name: str, tokenizer: bool = False) -> Path:
+    has_vocabulary = any(local_file(checkpoint, file) for file in _VOCABULARIES)
+    whole = local_file(checkpoint, name) and (has_vocabulary or not tokenizer)
+    if not whole and not Path(checkpoint).is_dir():
+        try:
+            download_files(checkpoint, name, tokenizer=tokenizer)
+        except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
+            raise ValueError(
+                f"The model {checkpoint!r} could not be downloaded ({first_line(error)}). "
+                "Check its name and your connection, and log in with `hf auth login` if it is "
+                "private. Or set BATCHLAB_MODEL to a folder that holds it."
+            ) from None
+    if (path := local_file(checkpoint, name)) is None:
+        raise ValueError(
+            f"The model folder {checkpoint} has no {name}. "
+            "Name a folder written by save_pretrained, or a model on the Hub."
+        )
+    return path
 
 
 def learning_rate_for(hidden_size: int) -> float:

@@ -1,21 +1,27 @@
 """The `batchlab` command."""
 
 import argparse
+import io
+import json
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from batchlab.course import settings
-from batchlab.course.doctor import doctor
-from batchlab.course.lessons import copy_lessons
-from batchlab.course.offline import prefetch
+from batchlab.course.doctor import REINSTALL, doctor
+from batchlab.course.prefetch import prefetch
+
+AUTOSAVE_SECONDS = 5  # JupyterLab's own 120 loses the answer of a learner who stops it soon after
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     ours, for_jupyter = _split(list(sys.argv[1:] if arguments is None else arguments))
     options = _parser().parse_args(ours)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page cannot spell every path
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if options.command == "lab":
             return _lab(options.folder, for_jupyter)
@@ -29,8 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 2
     except OSError as error:
-        print(f"{error}. Choose a folder that you can write to.", file=sys.stderr)
+        print(f"{error}. Choose a folder that you can write to, with room in it.", file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:
+        library = (error.name or str(error)).partition(".")[0]
+        lack = f"batchlab {options.command} needs {library}, which is not installed."
+        print(lack, REINSTALL, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command again to finish.", file=sys.stderr)
+        return 130
     return 0
 
 
@@ -58,6 +72,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _copy(folder: Path, repository: str | None = None, solutions: bool = False) -> list[Path]:
+    from batchlab.course.lessons import copy_lessons
+
     written, kept = copy_lessons(folder, repository=repository, solutions=solutions)
     print(f"{folder}: wrote {len(written)} lessons, and kept {len(kept)} that were there.")
     if kept and (repository or solutions):
@@ -72,15 +88,33 @@ def _lab(folder: Path, jupyter_options: list[str]) -> int:
     os.environ["BATCHLAB_DATA"] = settings.data_setting()
     os.environ["BATCHLAB_MODEL"] = settings.model_setting()
     os.environ["BATCHLAB_OFFLINE"] = str(settings.offline_setting() or "")
-    first = _copy(folder)[0]
 
     from jupyterlab.labapp import LabApp
 
+    first = _copy(folder)[0]
     defaults = {
         "ServerApp.ip": "127.0.0.1",
         "ServerApp.root_dir": folder.resolve(),
         "ServerApp.allow_root": True,  # containers often have no other user
         "LabApp.default_url": f"/lab/tree/{first.name}",
     }
-    LabApp.launch_instance([*(f"--{k}={v}" for k, v in defaults.items()), *jupyter_options])
+    with tempfile.TemporaryDirectory(prefix="batchlab-") as config:
+        _save_often(Path(config))
+        LabApp.launch_instance([*(f"--{k}={v}" for k, v in defaults.items()), *jupyter_options])
     return 0
+
+
+def _save_often(config: Path) -> None:
+    """Change JupyterLab's default, for this run. What the user has set still comes first."""
+    from jupyterlab.commands import get_app_dir
+    from jupyterlab_server.settings_utils import _get_overrides
+
+    plugin = "@jupyterlab/docmanager-extension:plugin"
+    theirs, _ = _get_overrides(os.path.join(get_app_dir(), "settings"))
+    if "autosaveInterval" in theirs.get(plugin, {}):
+        return
+    (config / "labconfig").mkdir()
+    overrides = {plugin: {"autosaveInterval": AUTOSAVE_SECONDS}}
+    (config / "labconfig" / "default_setting_overrides.json").write_text(json.dumps(overrides))
+    paths = [os.environ.get("JUPYTER_CONFIG_PATH"), str(config)]
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, paths))

@@ -18,11 +18,12 @@ _TENSORFLOW_TRIAL = (
 def torch_device(wanted: str) -> str:
     import torch
 
-    with warnings.catch_warnings(action="ignore"):  # about an old card or driver, at length
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-        found = [name for name in present if present[name] and wanted in ("auto", name)]
-        if not found:
-            return _without_a_card("PyTorch", wanted)
+    with warnings.catch_warnings(record=True, action="always") as complaints:
+        present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+        found = [name for name in present if wanted in ("auto", name) and present[name]()]
+        if not found:  # a card behind too old a driver shows only as a warning
+            failure = str(complaints[0].message).partition(". ")[0] if complaints else None
+            return _without_a_card("PyTorch", wanted, failure)
         try:
             (torch.ones(2, 2, device=found[0]) @ torch.ones(2, 2, device=found[0])).sum().item()
         except Exception as error:  # its class differs with the release and with the cause

@@ -6,8 +6,8 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -16,17 +16,19 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from batchlab.arguments import first_line
-from batchlab.course import hub, settings
-from batchlab.course.corpora import CORPORA, locate
-from batchlab.course.offline import use_offline_folder
+from batchlab.course import corpora, hub, libraries, offline, settings
+from batchlab.course.checkpoints import WEIGHTS, local_file
+from batchlab.course.devices import last_words
+from batchlab.course.libraries import installed
 
 PATIENCE_SECONDS, GIGABYTES_NEEDED = 24, 1
 REINSTALL = "Run python3 course.py setup, or install batchlab again with pip."
 _SHOWN = ("batchlab", "torch", "tensorflow", "keras", "keras-hub", "transformers", "datasets")
+_AFTER_A_WAIT = ", after a wait: the Hub is limiting requests from this network"
+_START = "from batchlab.course import devices, libraries; libraries.import_triton_first(); "
 _PROBES = {
-    "torch": "import torch; print(torch.accelerator.device_count())",
-    "tensorflow": "import keras_hub, tensorflow as tf; "
-    "print(len(tf.config.list_physical_devices('GPU')))",
+    "torch": _START + "print(devices.torch_device('auto'))",
+    "tensorflow": _START + "import tensorflow, keras_hub; print(devices.tensorflow_device('auto'))",
 }
 
 
@@ -36,38 +38,47 @@ def doctor() -> int:
     checks |= {name: partial(_framework, name) for name in _PROBES}
     checks |= {"disk": _disk, "model": _model, "data": _data}
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
-    with contextlib.suppress(ValueError):  # the check of the settings reports it
-        use_offline_folder()
     with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(len(checks)) as pool:
-        results = {name: pool.submit(check) for name, check in checks.items()}
+        results = {name: pool.submit(check) for name, check in checks.items() if name != "data"}
+        wait([results["model"]])  # the two share the Hub's client, and its slow import
+        results["data"] = pool.submit(_data)
     for name, result in results.items():
         line = str(result.exception() or result.result()).replace(str(Path.home()), "~")
         print(f"{'FAULT' if result.exception() else 'ok':5} {name:10} {line}")
     return int(any(result.exception() for result in results.values()))
 
 
-def _installed(name: str) -> Version | None:
-    try:
-        return Version(metadata.version(name))
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _versions() -> str:
-    listed = ", ".join(f"{name} {_installed(name) or 'missing'}" for name in _SHOWN)
+    listed = ", ".join(f"{name} {installed(name) or 'missing'}" for name in _SHOWN)
     faults = []
-    keras, keras_hub = _installed("keras"), _installed("keras-hub")
+    keras, keras_hub = installed("keras"), installed("keras-hub")
     if keras and keras_hub and keras >= Version("3.16") and keras_hub.release[:2] <= (0, 32):
         faults.append("this keras-hub cannot be imported beside Keras 3.16 or later")
     if keras_hub and keras_hub < Version("0.30"):
         faults.append("keras-hub before 0.30 cannot load BERT-tiny")
+    if installed("nvidia-cudnn-cu12") and installed("nvidia-cudnn-cu13"):
+        faults.append("CUDA 12 and 13 have overwritten each other, which setup --gpu mends")
     for need in map(Requirement, metadata.requires("batchlab") or []):
-        found = _installed(need.name)
+        found = installed(need.name)
         if need.marker is None and not (found and need.specifier.contains(found, prereleases=True)):
             faults.append(f"{need} is needed")
     if faults:
         raise ValueError(f"{listed}: {'; '.join(faults)}. {REINSTALL}")
-    return listed
+    return ". ".join([listed, *_clashes()])
+
+
+def _clashes() -> Iterator[str]:
+    """No fault of the learner's, and none for the lessons, but their own code may meet these."""
+    if libraries.triton_must_come_first():
+        yield (
+            f"tensorflow {installed('tensorflow')} crashes Python if imported before triton "
+            f"{installed('triton')}: setup imports triton first, so do that in your own code too"
+        )
+    if libraries.datasets_wants_video_reader():
+        yield (
+            f"datasets {installed('datasets')} needs a VideoReader that torchvision "
+            f"{installed('torchvision')} lacks: setup mends that, and so does datasets 4.8.4"
+        )
 
 
 def _settings() -> str:
@@ -80,18 +91,21 @@ def _framework(name: str) -> str:
     """In a process of its own, since a broken install can crash or hang on import."""
     command = [sys.executable, "-c", _PROBES[name]]
     try:
-        probe = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        probe = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=PATIENCE_SECONDS
+        )
     except subprocess.TimeoutExpired:
         raise ValueError(
             f"did not start within {PATIENCE_SECONDS} s. A first start is slow, so try once more."
         ) from None
     if probe.returncode:
-        cause = (probe.stderr.strip().splitlines() or [f"status {probe.returncode}"])[-1]
-        raise ValueError(f"cannot be imported ({cause}). {REINSTALL}")
-    gpus, wanted = int(probe.stdout.split()[-1]), settings.device_setting()
-    if not gpus and (wanted == "cuda" or (wanted, name) == ("mps", "torch")):
-        raise ValueError(f"finds no {wanted} device. Unset BATCHLAB_DEVICE, or see docs/setup.md.")
-    return f"imports; the CPU and {gpus} GPUs"
+        raise ValueError(f"cannot be imported ({last_words(probe)}). {REINSTALL}")
+    *notice, device = probe.stdout.replace("!", "").split()
+    wanted = settings.device_setting()
+    if device != wanted and (wanted == "cuda" or (wanted, name) == ("mps", "torch")):
+        remedy = "Unset BATCHLAB_DEVICE, or see docs/setup.md."
+        raise ValueError(" ".join([f"has no working {wanted} device. {remedy}", *notice]))
+    return " ".join([f"imports, and its best device is {device}.", *notice])
 
 
 def _disk() -> str:
@@ -102,28 +116,47 @@ def _disk() -> str:
 
 
 def _model() -> str:
-    import huggingface_hub as hf
-
-    name, weights = settings.model_setting(), "model.safetensors"
+    name = settings.model_setting()
+    if folder := settings.offline_setting():
+        _refuse_unreadable(folder, offline.unreadable_models(folder / "models"))
+        if not Path(name).is_dir():
+            return f"{name} and every tokenizer load from {folder}"
+    if local_file(name, WEIGHTS):
+        return f"{name} is on this machine"
     try:
-        if (Path(name) / weights).is_file() or isinstance(
-            hf.try_to_load_from_cache(name, weights), str
-        ):
-            return f"{name} is on this machine"
-        hub.ask(lambda: hf.get_hf_file_metadata(hf.hf_hub_url(name, weights)))
+        free = hub.probe(name)
     except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
         raise ValueError(
             f"{name} is not here and cannot be downloaded ({first_line(error)}). Check "
             "BATCHLAB_MODEL and your connection, or set BATCHLAB_OFFLINE to a prefetched folder."
         ) from None
-    return f"{name} will be downloaded"
+    return f"{name} will be downloaded{'' if free else _AFTER_A_WAIT}"
 
 
 def _data() -> str:
-    source, hub_ids = settings.data_setting(), sorted({c.hub_id for c in CORPORA.values()})
-    with ThreadPoolExecutor() as pool:
-        places = list(pool.map(locate, hub_ids))
-    if source == "auto" and places != hub_ids:
-        return "the Hub does not give every corpus, so lessons will use the synthetic sample"
-    names = {"auto": "the Hub", "hub": "the Hub", "sample": "the synthetic sample"}
-    return f"every corpus is in {names.get(source, source)}"
+    source = settings.data_setting()
+    if source == "sample":
+        return "every corpus is in the synthetic sample"
+    if source not in ("auto", "hub"):
+        for hub_id in corpora.HUB_IDS:
+            corpora.in_folder(Path(source), hub_id)
+        _refuse_unreadable(Path(source), offline.unreadable_corpora(Path(source)))
+        return f"every corpus loads from {source}"
+    if not (missing := list(filter(corpora.missing_from_cache, corpora.HUB_IDS))):
+        return "every corpus is on this machine"
+    try:
+        free = all(hub.probe(hub_id, "dataset") for hub_id in missing)
+    except Exception as error:
+        failure = f"the Hub does not give every corpus ({first_line(error)})"
+        if source == "hub":
+            raise ValueError(f"{failure}. Check your connection, or unset BATCHLAB_DATA.") from None
+        return f"{failure}, so lessons will use the synthetic sample for those not cached"
+    return f"every corpus is in the Hub{'' if free else _AFTER_A_WAIT}"
+
+
+def _refuse_unreadable(folder: Path, faults: dict[str, str]) -> None:
+    if faults:
+        listed = "; ".join(f"{name} ({cause})" for name, cause in faults.items())
+        raise ValueError(
+            f"{folder} does not give {listed}. Copy it again, or run batchlab prefetch to mend it."
+        )

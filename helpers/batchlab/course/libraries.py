@@ -31,7 +31,7 @@ def triton_must_come_first() -> bool:
 
 def datasets_wants_video_reader() -> bool:
     """It imports that class whenever it formats a row, and this torchvision has dropped it."""
-    return _within("datasets", (4,), (4, 8, 5)) and _within("torchvision", (0, 26))
+    return _within("datasets", (4,), (4, 8, 4)) and _within("torchvision", (0, 26))
 
 
 def import_triton_first() -> None:

@@ -1,6 +1,6 @@
 """Telling the learner what is going on. All of it goes to stdout, which Jupyter leaves white."""
 
-import sys
+import builtins
 import textwrap
 
 WIDTH = 80
@@ -14,5 +14,5 @@ def notice(headline: str, explanation: str) -> None:
 
 def progress(words: str) -> None:
     """Only in a notebook: a script's stdout may be its result."""
-    if "ipykernel" in sys.modules:
+    if hasattr(builtins, "get_ipython"):
         print(words, end="", flush=True)

@@ -1,79 +1,27 @@
-"""A folder that holds all that the course downloads: making it, and running from it."""
+"""Running from a prefetched folder, and proving that a folder can be run from."""
 
+import contextlib
 import json
 import os
-import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from batchlab.arguments import first_line
-from batchlab.course import hub, settings
-from batchlab.course.corpora import CORPORA, in_folder
+from batchlab.course import settings
+from batchlab.course.checkpoints import local_file
+from batchlab.course.corpora import CORPORA, load_corpus
+from batchlab.course.devices import last_words
 
 TOKENIZERS = ("google-bert/bert-base-cased", "openai-community/gpt2")
 
 
-def prefetch(folder: Path) -> None:
-    """Gather models into a Hub cache without links, and corpora as the Hub lays them out."""
-    from huggingface_hub import constants
-
-    source = settings.data_setting()
-    folder.mkdir(parents=True, exist_ok=True)
-    constants.HF_HUB_DISABLE_SYMLINKS = True  # the file systems of most sticks have none
-    models = [m for m in (settings.TINY_BERT, settings.model_setting()) if not Path(m).is_dir()]
-    for name in dict.fromkeys([*models, *TOKENIZERS]):
-        print(f"Fetching {name}", flush=True)
-        _fetch_model(name, folder / "models", with_weights=name in models)
-    hub_ids = [] if source == "sample" else dict.fromkeys(c.hub_id for c in CORPORA.values())
-    for hub_id in hub_ids:
-        print(f"Fetching {hub_id}", flush=True)
-        _fetch_corpus(hub_id, source, folder / "corpora" / hub_id)
-    # Written last, so that a folder without it is known to be unfinished.
-    manifest = {"format": settings.OFFLINE_FORMAT, "corpora": bool(hub_ids)}
-    (folder / settings.OFFLINE_MANIFEST).write_text(json.dumps(manifest))
-    data = "the corpora" if hub_ids else "no corpora, so the lessons will use the synthetic sample"
-    print(f"{folder} holds the models and {data}. To use it, set BATCHLAB_OFFLINE to that folder.")
-
-
-def _fetch_model(name: str, cache: Path, with_weights: bool) -> None:
-    import huggingface_hub as hf
-    from transformers import AutoTokenizer
-
-    try:
-        hub.ask(lambda: hf.get_hf_file_metadata(hf.hf_hub_url(name, "config.json")))
-        for file in ["config.json", "model.safetensors"][: 1 + with_weights]:
-            hf.hf_hub_download(name, file, cache_dir=cache)
-        AutoTokenizer.from_pretrained(name, cache_dir=cache)
-    except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
-        raise _stopped(name, error, "") from None
-
-
-def _fetch_corpus(hub_id: str, source: str, target: Path) -> None:
-    import huggingface_hub as hf
-
-    if source not in ("auto", "hub"):
-        original = Path(in_folder(Path(source), hub_id))
-        for file in (path for path in original.rglob("*") if path.is_file()):
-            copy = target / file.relative_to(original)
-            if copy.resolve() != file.resolve():
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
-        return
-    configs = [corpus.config for corpus in CORPORA.values() if corpus.hub_id == hub_id]
-    wanted = ["README.md", *(f"{config}/*" if config else "*/*" for config in configs)]
-    try:
-        hub.ask(lambda: hf.HfApi().dataset_info(hub_id))
-        hf.snapshot_download(hub_id, repo_type="dataset", local_dir=target, allow_patterns=wanted)
-    except Exception as error:
-        raise _stopped(
-            hub_id, error, ", or set BATCHLAB_DATA=sample to leave the corpora out"
-        ) from None
-
-
-def _stopped(name: str, error: Exception, alternative: str) -> ValueError:
-    return ValueError(
-        f"{name} could not be fetched ({first_line(error)}). Check your connection and run the "
-        f"same command again to finish{alternative}."
-    )
+def models_needed() -> dict[str, bool]:
+    """Each model that the lessons load by name, and whether they need its weights."""
+    trained = [m for m in (settings.TINY_BERT, settings.model_setting()) if not Path(m).is_dir()]
+    return {name: name in trained for name in (*trained, *TOKENIZERS)}
 
 
 def use_offline_folder() -> None:
@@ -85,3 +33,57 @@ def use_offline_folder() -> None:
 
     # It reads the variables once, and may have been imported already.
     constants.HF_HUB_OFFLINE, constants.HF_HUB_CACHE = True, str(folder / "models")
+
+
+def unreadable_models(cache: Path) -> dict[str, str]:
+    """Why each model that is not whole in this Hub cache fails to load."""
+    return _trial(models_needed(), HF_HUB_CACHE=str(cache))
+
+
+def unreadable_corpora(root: Path) -> dict[str, str]:
+    """Why each corpus that is not whole in this folder fails to load."""
+    return _trial(CORPORA, BATCHLAB_DATA=str(root))
+
+
+def _trial(names: Iterable[str], **variables: str) -> dict[str, str]:
+    """In a process with no network and empty caches, like a learner's first run."""
+    code = f"from {__name__} import _load_each; _load_each({list(names)!r})"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+        caches = dict.fromkeys(("HF_HOME", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE"), empty)
+        environment = os.environ | caches | variables | {"HF_HUB_OFFLINE": "1"}
+        environment["BATCHLAB_OFFLINE"] = ""
+        command = [sys.executable, "-c", code]
+        trial = subprocess.run(
+            command, env=environment, capture_output=True, text=True, errors="replace"
+        )
+    if trial.returncode:
+        raise ValueError(f"The folder could not be tried ({last_words(trial)}).")
+    return json.loads(trial.stdout.splitlines()[-1])
+
+
+def _load_each(names: list[str]) -> None:
+    faults = {}
+    for name in names:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                load_corpus(name) if name in CORPORA else _load_model(name)
+        except Exception as error:
+            faults[name] = first_line(error.__cause__ or error)
+    print(json.dumps(faults))
+
+
+def _load_model(name: str) -> None:
+    from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+    rows, tokens = (
+        AutoConfig.from_pretrained(name).vocab_size,
+        len(AutoTokenizer.from_pretrained(name)),
+    )
+    # Some models keep spare rows in their embedding. The course's own keep none.
+    if tokens < (rows if name in (settings.TINY_BERT, *TOKENIZERS) else rows / 2):
+        raise ValueError(f"its tokenizer has {tokens:,} of {rows:,} tokens")
+    # Without this file the cased BERT's tokenizer loads, and puts everything in lower case.
+    if name in TOKENIZERS and not local_file(name, "tokenizer_config.json"):
+        raise ValueError("its tokenizer_config.json is missing")
+    if models_needed()[name]:
+        AutoModel.from_pretrained(name)

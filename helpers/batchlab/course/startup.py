@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.course import devices, libraries, settings
+from batchlab.course import devices, hub, libraries, settings
 from batchlab.course.checkpoints import fetch_bert, learning_rate_for
 from batchlab.course.notices import progress
 from batchlab.course.offline import use_offline_folder
@@ -39,6 +39,8 @@ def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.
     if "tensorflow" in names:
         found["tensorflow"] = _prepare_tensorflow(seed, wanted)
     progress("the model ... ")
+    with contextlib.suppress(Exception):  # so that the lesson's own loads know of any trouble
+        hub.probe(settings.TINY_BERT if os.path.isdir(checkpoint) else checkpoint)
     rate = learning_rate_for(fetch_bert(checkpoint)["hidden_size"])
     random.seed(seed)
     np.random.seed(seed)
@@ -59,6 +61,7 @@ def _quiet_libraries() -> None:
     datasets.logging.set_verbosity_error()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", message=".*cache-system uses symlinks")  # on Windows
     warnings.filterwarnings("ignore", message=".*'pin_memory' argument is set as true.*")
     warnings.filterwarnings("ignore", message="Specifying null_placement")  # from Dataset.sort
 

@@ -1,0 +1,90 @@
+"""Folders that hold only some of a dataset's configs.
+
+A dataset's README lists its configs. `load_dataset` looks for the first one's files whichever is
+asked for, so a partial copy under the Hub's own README cannot be read.
+"""
+
+import contextlib
+import glob
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+CARD = "README.md"
+
+
+def drop_absent_configs(folder: Path) -> None:
+    """Make the README list only the configs whose files are in the folder."""
+    from huggingface_hub import DatasetCard
+
+    if not (absent := _absent_configs(folder)):
+        return
+    card = DatasetCard.load(folder / CARD)
+    for key in ("configs", "dataset_info"):
+        if isinstance(entries := card.data.get(key), list):
+            card.data[key] = [e for e in entries if e.get("config_name") not in absent.values()]
+    card.save(folder / f"{CARD}.part")
+    (folder / f"{CARD}.part").replace(folder / CARD)
+
+
+def readable(folder: Path) -> str:
+    """The folder itself, or a mended copy in the cache: a teacher's stick may be read-only."""
+    from huggingface_hub import cached_assets_path
+
+    # It also takes a path such as "stick [1]" for a pattern, which then matches nothing.
+    if 0 not in _absent_configs(folder) and "[" not in str(folder):
+        return str(folder)
+    files = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in data_files(folder)]
+    home = cached_assets_path(
+        "batchlab", "corpora", hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    )
+    if not (home / folder.name).is_dir():
+        with tempfile.TemporaryDirectory(dir=home) as drafts:
+            copy_dataset(folder, Path(drafts, folder.name))
+            drop_absent_configs(Path(drafts, folder.name))
+            with contextlib.suppress(OSError):  # another kernel has just made the same copy
+                Path(drafts, folder.name).rename(home / folder.name)
+    return str(home / folder.name)
+
+
+def data_files(folder: Path) -> list[Path]:
+    """Without the hidden ones, which are a download's own records."""
+    found = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [p for p in found if not any(part[0] == "." for part in p.relative_to(folder).parts)]
+
+
+def copy_dataset(original: Path, target: Path) -> None:
+    for file in data_files(original):
+        copy = target / file.relative_to(original)
+        if copy.resolve() != file.resolve():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)  # and not its mode, which may be read-only
+
+
+def _absent_configs(folder: Path) -> dict[int, str]:
+    """Their names, by their places in the list."""
+    from huggingface_hub import DatasetCard
+
+    if not (folder / CARD).is_file():
+        return {}
+    configs = DatasetCard.load(folder / CARD).data.get("configs") or []
+    return {
+        place: config["config_name"]
+        for place, config in enumerate(configs)
+        if (patterns := list(_patterns(config.get("data_files", []))))
+        and not any(glob.glob(p, root_dir=folder, recursive=True) for p in patterns)
+    }
+
+
+def _patterns(entries: Any) -> Iterator[str]:
+    """A card gives one pattern, several, or either of those for each split."""
+    if isinstance(entries, str):
+        yield entries
+    elif isinstance(entries, dict):
+        yield from _patterns(entries["path"])
+    else:
+        for entry in entries:
+            yield from _patterns(entry)
