@@ -7,6 +7,8 @@ Standard library only, and syntax that an old Python can parse, so that it can s
 import argparse
 import hashlib
 import os
+import platform
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +20,12 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "batchlab-installed"
 SUPPORTED = [(3, 11), (3, 12), (3, 13)]
+GPU_CHOSEN = "batchlab-gpu"  # beside the stamp, so that a later install keeps to the same set
+TORCH_INDEX = "https://download.pytorch.org/whl"
+OLDEST_MACOS = 14  # the pinned PyTorch has no build for an older one
+# Windows allows a path of 259 characters. PyTorch's longest takes 171, and TensorFlow's 163.
+ROOM_FOR_FOLDER = 259 - len("\\.venv\\Lib\\site-packages\\") - 171
+LONG_PATHS = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
 
 
 class CourseError(Exception):
@@ -33,6 +41,26 @@ def check_python() -> None:
         )
 
 
+def check_system(gpu: bool) -> None:
+    """What would otherwise stop pip after minutes, with a message that hides the cause."""
+    if sys.platform == "darwin":
+        release, _, chip = platform.mac_ver()
+        if chip != "arm64" or int(release.partition(".")[0]) < OLDEST_MACOS:
+            raise CourseError(
+                f"This Python runs on macOS {release} for {chip}, and the course's libraries need "
+                f"macOS {OLDEST_MACOS} or later on Apple silicon. Colab is the other way in."
+            )
+        if gpu:
+            raise CourseError("--gpu is for NVIDIA cards. Leave it out: PyTorch finds Apple's GPU.")
+    too_deep = sys.platform == "win32" and len(str(ROOT)) > ROOM_FOR_FOLDER
+    if too_deep and "0x1" not in output_of("reg", "query", LONG_PATHS, "/v", "LongPathsEnabled"):
+        raise CourseError(
+            f"Below {ROOT}, some files of TensorFlow and PyTorch would pass Windows's limit on a "
+            "path's length. Move this folder to a short place such as C:\\batchlab, or turn on "
+            "long paths in Windows."
+        )
+
+
 def wanted_stamp() -> str:
     """Changes when the dependencies do, or when the folder moves and its links break."""
     digest = hashlib.sha256(os.fsencode(ROOT))
@@ -42,10 +70,8 @@ def wanted_stamp() -> str:
 
 
 def make_environment() -> None:
-    if PYTHON.exists():
-        probe = subprocess.run([str(PYTHON), "-m", "pip", "--version"], capture_output=True)
-        if probe.returncode == 0:
-            return
+    if output_of(str(PYTHON), "-m", "pip", "--version"):
+        return
     try:
         venv.create(VENV, clear=True, with_pip=True, symlinks=os.name != "nt")
     except (OSError, subprocess.CalledProcessError, SystemExit) as error:
@@ -55,17 +81,85 @@ def make_environment() -> None:
         ) from error
 
 
+def pip(*arguments: str, quiet: bool = False) -> bool:
+    shown = subprocess.DEVNULL if quiet else None
+    command = [str(PYTHON), "-m", "pip", *arguments]
+    return subprocess.call(command, cwd=ROOT, stdout=shown, stderr=shown) == 0
+
+
+def output_of(*command: str) -> str:
+    """Empty if the program is not there, or fails."""
+    try:
+        return subprocess.check_output(command, errors="replace", stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def installed() -> "dict[str, str]":
+    lines = output_of(str(PYTHON), "-m", "pip", "list", "--format=freeze").split()
+    return {line.partition("==")[0].lower(): line.partition("==")[2] for line in lines}
+
+
+def card_generation() -> "float | None":
+    """The newest NVIDIA card's compute capability: 0 if an old driver cannot say, None if none."""
+    said = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
+    if capabilities := re.findall(r"\d+\.\d+", said):
+        return max(map(float, capabilities))
+    return 0 if "GPU " in output_of("nvidia-smi", "--list-gpus") else None
+
+
+def pinned_torch() -> str:
+    return re.findall(r"^torch==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[0]
+
+
+def install_torch(build: str) -> bool:
+    """From wherever pip has been told to look, or else from PyTorch's own index."""
+    wheel = ["install", "--no-deps", "--retries", "1", f"torch=={pinned_torch()}+{build}"]
+    print(f"Looking for PyTorch's {build} build.", flush=True)
+    index = ["--index-url", f"{TORCH_INDEX}/{build}", "--timeout", "15"]
+    return pip(*wheel, quiet=True) or pip(*wheel, *index)
+
+
+def prefer_cpu_torch() -> None:
+    """PyPI's build for Linux brings gigabytes of CUDA, which are of no use without a card."""
+    if sys.platform != "linux" or card_generation() is not None:
+        return
+    if installed().get("torch", "").partition("+")[0] != pinned_torch() and not install_torch(
+        "cpu"
+    ):
+        print("It is out of reach, so pip takes the CUDA build, which needs 15 GB.", flush=True)
+
+
+def switch_to_gpu_torch() -> str:
+    """Returns the build. CUDA 12 serves TensorFlow too, but not cards of capability 10 and up."""
+    build = "cu130" if (card_generation() or 0) >= 10 else "cu126"
+    if not install_torch(build):
+        raise CourseError(
+            f"PyTorch's {build} build could not be fetched from {TORCH_INDEX}. Check the network "
+            "and run the same command again. The course still works without --gpu."
+        )
+    STAMP.with_name(GPU_CHOSEN).touch()
+    # CUDA 12 and 13 wheels write to the same files, so none of an earlier set may stay.
+    if earlier := [name for name in installed() if name.startswith(("nvidia-", "cuda-"))]:
+        pip("uninstall", "--yes", *earlier)
+    return build
+
+
 def install(gpu: bool = False) -> None:
     if not gpu and PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted_stamp():
         return
+    check_system(gpu)
     print("Installing the course into .venv. The first time takes several minutes.", flush=True)
     # The stamp is written last, so an install that is cut short is taken up by the next run.
     STAMP.unlink(missing_ok=True)
     make_environment()
-    project = ".[dev,gpu]" if gpu else ".[dev]"
-    pip = [str(PYTHON), "-m", "pip", "install", "--use-pep517"]  # or seqeval may not build
-    pip += ["-c", "constraints.txt", "-e", project]
-    if subprocess.call(pip, cwd=ROOT) != 0:
+    project = ".[dev]"
+    if not gpu and not STAMP.with_name(GPU_CHOSEN).exists():
+        prefer_cpu_torch()
+    elif switch_to_gpu_torch() == "cu126":
+        project = ".[dev,gpu]"
+    # Without the flag, seqeval may not build.
+    if not pip("install", "--use-pep517", "-c", "constraints.txt", "-e", project):
         raise CourseError(
             "The install stopped; pip gives the cause above. Check the network and the free "
             "disk space, then run the same command again to finish it."
@@ -83,7 +177,7 @@ def run_module(*arguments: str) -> int:
             environment[name] = str(Path(value).resolve())
     child = subprocess.Popen([str(PYTHON), "-m", *arguments], cwd=ROOT, env=environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the child, which decides
-    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())  # Windows never sends one
     return child.wait()
 
 
@@ -93,10 +187,12 @@ def main() -> int:
     lab = jobs.add_parser("lab", help="open your copy of the lessons; options go to JupyterLab")
     lab.add_argument("--folder", type=Path, default=ROOT / "my-lessons", help="where that copy is")
     test = jobs.add_parser("test", help="run the tests; other options go to pytest")
-    test.add_argument("--real", action="store_true", help="run the lessons on the real corpora")
+    extent = test.add_mutually_exclusive_group()
+    extent.add_argument("--real", action="store_true", help="run the lessons on the real corpora")
+    extent.add_argument("--quick", action="store_true", help="run only what needs no notebook")
     test.add_argument("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
     setup = jobs.add_parser("setup", help="only install")
-    setup.add_argument("--gpu", action="store_true", help="add TensorFlow's CUDA libraries")
+    setup.add_argument("--gpu", action="store_true", help="one set of CUDA for both frameworks")
     options, others = parser.parse_known_args()
     if options.job is None or (options.job == "setup" and others):
         parser.error("choose one of: lab, test, setup, setup --gpu")
@@ -113,7 +209,8 @@ def main() -> int:
         return run_module("batchlab", "lab", str(options.folder.resolve()), *others)
     if options.job == "test":
         device = ["--device", options.device] if options.device else []
-        return run_module("pytest", "--real" if options.real else "--nbval", *device, *others)
+        which = "--real" if options.real else "--quick" if options.quick else "--nbval"
+        return run_module("pytest", which, *device, *others)
     print("The course is installed.")
     return 0
 

@@ -1,32 +1,57 @@
 """course.py, in a folder of its own, with a stand-in for pip so that nothing is installed."""
 
 import sys
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 import course
 
 
+class System(ModuleType):
+    """sys, with a platform that can be changed for course.py alone."""
+
+    platform = "linux"
+
+    def __getattr__(self, name):
+        return getattr(sys, name)
+
+
 @pytest.fixture
-def pip(tmp_path, monkeypatch):
-    """A list of what pip will do on each call: return a status, or raise."""
-    for name in ("pyproject.toml", "constraints.txt"):
-        (tmp_path / name).write_text("first")
+def machine(tmp_path, monkeypatch):
+    """Linux with no card, until a test says otherwise. `calls` gathers what pip is asked."""
+    (tmp_path / "pyproject.toml").write_text("first")
+    (tmp_path / "constraints.txt").write_text("torch==2.13.0\ntorchdata==0.11.0\n")
     (tmp_path / "python").touch()
     for name, path in {"ROOT": "", "PYTHON": "python", "STAMP": "stamp"}.items():
         monkeypatch.setattr(course, name, tmp_path / path)
-    outcomes = []
+    state = SimpleNamespace(calls=[], outcomes=[], says={}, torch_from="--index-url")
 
-    def call(command, cwd):
-        assert command[-4:] == ["-c", "constraints.txt", "-e", ".[dev]"]
-        if isinstance(outcome := outcomes.pop(0), int):
+    def call(command, **_):
+        state.calls.append(line := " ".join(command[3:]))
+        if "torch==" in line:
+            return int(state.torch_from not in line)
+        if "-c constraints.txt -e .[dev" not in line or not state.outcomes:
+            return 0
+        if isinstance(outcome := state.outcomes.pop(0), int):
             return outcome
         raise outcome
 
+    def output_of(*command):
+        return next((text for word, text in state.says.items() if word in " ".join(command)), "")
+
     monkeypatch.setattr(course, "make_environment", lambda: None)
+    monkeypatch.setattr(course, "output_of", output_of)
     monkeypatch.setattr(course.subprocess, "call", call)
+    monkeypatch.setattr(course, "sys", System("course's sys"))
     monkeypatch.setattr(sys, "argv", ["course.py", "setup"])
-    return outcomes
+    return state
+
+
+@pytest.fixture
+def pip(machine):
+    """A list of what the install of the course will do each time: return a status, or raise."""
+    return machine.outcomes
 
 
 def test_an_install_that_stops_is_finished_by_the_next_run(pip, capsys):
@@ -38,7 +63,7 @@ def test_an_install_that_stops_is_finished_by_the_next_run(pip, capsys):
 def test_changed_dependencies_are_installed(pip, tmp_path):
     pip += [0, 0]
     course.main()
-    (tmp_path / "constraints.txt").write_text("second")
+    (tmp_path / "constraints.txt").write_text("torch==2.14.0")
     assert course.main() == 0 and not pip
 
 
@@ -57,3 +82,85 @@ def test_an_unsupported_python(pip, monkeypatch, capsys, version):
         patch.setattr(sys, "version_info", version)
         assert course.main() == 2
     assert f"Python 3.{version[1]}, and the course's libraries need" in capsys.readouterr().err
+
+
+def test_without_a_card_the_cpu_build_comes_first(machine, capsys):
+    assert course.main() == 0
+    nearby, index, rest = machine.calls
+    assert nearby.endswith("torch==2.13.0+cpu") and "whl/cpu" in index and rest.endswith(".[dev]")
+    assert "15 GB" not in capsys.readouterr().out
+
+
+def test_a_cpu_build_that_pip_already_finds_needs_no_other_index(machine):
+    machine.torch_from = "install"
+    assert course.main() == 0 and not any("--index-url" in call for call in machine.calls)
+
+
+def test_a_cpu_build_out_of_reach_stops_nothing(machine, capsys):
+    machine.torch_from = "nowhere"
+    assert course.main() == 0 and "15 GB" in capsys.readouterr().out
+    assert machine.calls[-1].endswith(".[dev]")
+
+
+@pytest.mark.parametrize(
+    ("platform", "says"),
+    [
+        ("linux", {"compute_cap": "8.6"}),
+        ("linux", {"--list-gpus": "GPU 0: a card whose driver is old"}),
+        ("linux", {"pip list": "torch==2.13.0"}),
+        ("win32", {"reg": "LongPathsEnabled REG_DWORD 0x1"}),
+    ],
+)
+def test_elsewhere_pip_chooses_torch(machine, platform, says):
+    course.sys.platform, machine.says = platform, says
+    assert course.main() == 0 and len(machine.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("cards", "build", "extras"), [("6.1", "cu126", "dev,gpu"), ("8.9\n12.0", "cu130", "dev")]
+)
+def test_gpu_leaves_one_cuda_and_is_remembered(machine, tmp_path, cards, build, extras):
+    machine.says = {"compute_cap": cards, "pip list": "nvidia-cudnn-cu13==9 cuda-toolkit==13 a==1"}
+    sys.argv.append("--gpu")
+    assert course.main() == 0
+    first = list(machine.calls)
+    assert f"+{build} --index-url {course.TORCH_INDEX}/{build}" in first[1]
+    assert first[2] == "uninstall --yes nvidia-cudnn-cu13 cuda-toolkit"
+    assert first[3].endswith(f".[{extras}]")
+    sys.argv.pop()
+    (tmp_path / "pyproject.toml").write_text("second")
+    assert course.main() == 0 and machine.calls == first * 2
+
+
+def test_a_gpu_build_out_of_reach_removes_nothing(machine, capsys):
+    machine.torch_from, machine.says = "nowhere", {"pip list": "nvidia-cudnn-cu13==9"}
+    sys.argv.append("--gpu")
+    assert course.main() == 2 and "still works without --gpu" in capsys.readouterr().err
+    sys.argv.pop()
+    assert course.main() == 0 and not any("uninstall" in call for call in machine.calls)
+
+
+@pytest.mark.parametrize(
+    ("release", "chip", "status"),
+    [("13.7", "arm64", 2), ("15.1", "x86_64", 2), ("14.0", "arm64", 0)],
+)
+def test_macos(machine, monkeypatch, capsys, release, chip, status):
+    course.sys.platform = "darwin"
+    monkeypatch.setattr(course.platform, "mac_ver", lambda: (release, (), chip))
+    assert course.main() == status
+    assert ("macOS 14 or later" in capsys.readouterr().err) == bool(status) == (not machine.calls)
+
+
+def test_a_deep_folder_on_windows_is_refused_before_any_download(machine, monkeypatch, capsys):
+    course.sys.platform, machine.says = "win32", {"reg": "LongPathsEnabled REG_DWORD 0x0"}
+    monkeypatch.setattr(course, "ROOM_FOR_FOLDER", len(str(course.ROOT)) - 1)
+    assert course.main() == 2 and "short place" in capsys.readouterr().err and not machine.calls
+    monkeypatch.setattr(course, "ROOM_FOR_FOLDER", len(str(course.ROOT)))
+    assert course.main() == 0
+
+
+@pytest.mark.parametrize(("given", "passed"), [([], "--nbval"), (["--quick"], "--quick")])
+def test_what_pytest_is_given(machine, monkeypatch, given, passed):
+    monkeypatch.setattr(course, "run_module", lambda *arguments: arguments)
+    sys.argv[1:] = ["test", *given, "-x"]
+    assert course.main() == ("pytest", passed, "-x")
