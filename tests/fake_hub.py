@@ -58,6 +58,8 @@ def model_files(name):
 
 def like_the_hub(request):
     path = unquote_plus(urlsplit(request).path)
+    if path.startswith("/api/") and not re.match("/api/(datasets|models)/", path):
+        return 404, {}, b""
     kind, repo, rest = re.match(r"(?:/api)?/(datasets/|models/)?([^/]+/?[^/]*)(.*)", path).groups()
     if repo not in (CONFIGS if kind == "datasets/" else MODELS):
         return 401, {"X-Error-Code": "RepoNotFound"}, b""  # as for a private repository

@@ -7,6 +7,7 @@ import nbformat
 import pytest
 
 from batchlab.course.cli import main
+from support import python
 from tools.execution import lesson_paths
 from tools.serving import running_lab
 
@@ -44,6 +45,19 @@ def test_a_file_in_place_of_the_folder(tmp_path, capsys):
     (tmp_path / "taken").touch()
     assert main(["copy", str(tmp_path / "taken")]) == 2
     assert "Choose a folder" in capsys.readouterr().err
+
+
+def test_copy_names_its_folder_on_a_console_that_cannot_spell_it(tmp_path):
+    result = python("-m", "batchlab", "copy", tmp_path / "уроки", PYTHONIOENCODING="cp1252")
+    assert (result.returncode, result.stderr) == (0, "") and "wrote" in result.stdout
+
+
+def test_stopping_a_launcher_that_passes_nothing_on_leaves_no_server(tmp_path):
+    launcher = "import subprocess, sys; subprocess.run([sys.executable, '-m', *sys.argv[1:]])"
+    with running_lab(sys.executable, "-c", launcher, "batchlab", "lab", folder=tmp_path) as address:
+        pass
+    with pytest.raises(urllib.error.URLError, match="refused"):
+        urllib.request.urlopen(address, timeout=120)
 
 
 def test_lab_serves_lesson_00_on_loopback_behind_a_token(tmp_path):

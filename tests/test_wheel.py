@@ -3,11 +3,16 @@
 import subprocess
 import sysconfig
 import venv
+from importlib import metadata
 from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
 
 import course
 from support import python
-from tools.execution import read_lesson
+from tools.environments import program
+from tools.execution import ROOT, read_lesson
 
 
 def test_the_setup_cell_installs_the_wheel_beside_it(tmp_path):
@@ -15,7 +20,7 @@ def test_the_setup_cell_installs_the_wheel_beside_it(tmp_path):
     folder.mkdir()
     venv.create(environment)
     interpreter = environment / course.PYTHON.relative_to(course.VENV)
-    borrow_libraries(environment, tmp_path / "libraries")
+    borrow_libraries(environment, lambda name: "batchlab" not in name)
 
     def run(*arguments):
         command = [interpreter, *arguments]
@@ -33,11 +38,51 @@ def test_the_setup_cell_installs_the_wheel_beside_it(tmp_path):
     assert (folder / "mine" / "00_start_here.ipynb").is_file()
 
 
-def borrow_libraries(environment, libraries):
-    """Everything that is installed here but batchlab, without downloading it again."""
-    libraries.mkdir()
+def test_beside_five_libraries_alone_each_command_works_or_names_what_it_lacks(tmp_path):
+    wanted = with_dependencies(["numpy", "matplotlib", "torch", "transformers", "datasets"])
+    tops = {file.parts[0] for name in wanted for file in metadata.files(name)}
+    venv.create(tmp_path)
+    site = borrow_libraries(tmp_path, lambda name: name in tops or name.startswith("batchlab-"))
+    (site / "ours.pth").write_text(str(ROOT / "helpers"))
+
+    def batchlab(*arguments):
+        command = [program(tmp_path), "-m", "batchlab", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+
+    report = batchlab("doctor")
+    lines = {line.split()[1]: line for line in report.stdout.splitlines()}
+    assert (report.returncode, report.stderr) == (1, "")
+    assert "tensorflow missing" in lines["versions"] and "seqeval" in lines["versions"]
+    assert "No module named 'tensorflow'" in lines["tensorflow"] and lines["data"][:2] == "ok"
+    for arguments, library in {("copy", "mine"): "nbformat", ("lab",): "jupyterlab"}.items():
+        refused = batchlab(*arguments)
+        (line,) = refused.stderr.splitlines()
+        assert refused.returncode == 2 and f"needs {library}, which is not installed" in line
+
+
+def with_dependencies(names):
+    found, waiting = set(), [(name, "") for name in names]
+    while waiting:
+        name, extra = item = waiting.pop()
+        if item not in found:
+            found.add(item)
+            for need in map(Requirement, metadata.requires(name) or []):
+                if not need.marker or need.marker.evaluate({"extra": extra}):
+                    waiting += [(need.name, each) for each in ("", *need.extras)]
+    return {name for name, _ in found}
+
+
+def borrow_libraries(environment, wanted):
+    """Some of what is installed here, without downloading it again."""
+    (libraries := environment / "libraries").mkdir()
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "batchlab" not in entry.name:
-            (libraries / entry.name).symlink_to(entry)
+        if wanted(entry.name):
+            try:
+                (libraries / entry.name).symlink_to(entry, target_is_directory=entry.is_dir())
+            except OSError as error:
+                if getattr(error, "winerror", None) != 1314:
+                    raise
+                pytest.skip("Windows allows symbolic links only in its Developer Mode")
     site = Path(sysconfig.get_path("purelib", "venv", vars={"base": str(environment)}))
     (site / "borrowed.pth").write_text(str(libraries))
+    return site

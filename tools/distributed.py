@@ -13,15 +13,15 @@ from typing import Any
 
 import psutil
 import torch
+from transformers import AutoModel
 
-from batchlab.course.checkpoints import fetch_bert
-from batchlab.course.settings import TINY_BERT
+from batchlab import TINY_BERT
 from tools.execution import read_lesson
 
 
 def launcher() -> Callable[..., None]:
     """Writes train.py into the current folder, and returns the lesson's `torchrun`."""
-    fetch_bert(TINY_BERT)  # the ranks may not download it
+    AutoModel.from_pretrained(TINY_BERT)  # the ranks may not download it
     cells = {tag: c.source for c in read_lesson("12").cells for tag in c.metadata.get("tags", [])}
     Path("train.py").write_text(cells["script"].partition("\n")[2], encoding="utf-8")
     names: dict[str, Any] = {"os": os, "subprocess": subprocess, "sys": sys}

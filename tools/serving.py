@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
+
 ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+/lab/tree/\S+\?token=\w+")
 PATIENCE_SECONDS = 180
 
@@ -18,6 +20,19 @@ PATIENCE_SECONDS = 180
 def _listens(address: str) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", urlsplit(address).port)) == 0
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """On Windows, terminate() kills the launcher alone, and passes nothing on to its children."""
+    if server.poll() is not None:
+        return
+    family = psutil.Process(server.pid).children(recursive=True)
+    server.terminate()
+    server.wait()
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(family, timeout=10)
 
 
 @contextlib.contextmanager
@@ -39,5 +54,4 @@ def running_lab(*command: str | Path, folder: Path) -> Iterator[str]:
                 time.sleep(0.2)
             yield found[0]
         finally:
-            server.terminate()
-            server.wait()
+            _stop(server)

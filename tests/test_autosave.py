@@ -1,0 +1,55 @@
+"""An answer outlives the server, in a real JupyterLab."""
+
+import json
+import sys
+import time
+import urllib.request
+
+import pytest
+
+from batchlab.course.cli import AUTOSAVE_SECONDS
+from tools.serving import PATIENCE_SECONDS, running_lab
+
+LAB = [sys.executable, "-m", "batchlab", "lab", "--LabApp.news_url=None"]
+LAB += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+LAB += ["--LabApp.extension_manager=readonly"]
+PLUGIN = "@jupyterlab/docmanager-extension:plugin"
+# JupyterLab's own save, after two minutes, then never comes, however slow or quick the machine is.
+NO_LONG_TIMERS = """
+const real = window.setTimeout;
+window.setTimeout = (work, ms, ...rest) => ms >= 100000 ? 0 : real(work, ms, ...rest);
+"""
+
+
+def test_an_answer_is_saved_with_no_key_pressed_for_it(page, tmp_path):
+    lesson = tmp_path / "my-lessons" / "00_start_here.ipynb"
+    with running_lab(*LAB, folder=tmp_path) as address:
+        page.add_init_script(NO_LONG_TIMERS)
+        page.goto(address)
+        page.locator(".jp-CodeCell .cm-content").first.click()
+        page.keyboard.insert_text("my_answer = 42")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while b"my_answer" not in lesson.read_bytes() and time.monotonic() < deadline:
+            page.wait_for_timeout(250)
+        page.screenshot(path=tmp_path / "saved.png")
+    assert "my_answer = 42" in lesson.read_text("utf-8")
+
+
+@pytest.mark.parametrize("place", ["settings", "defaults"])
+def test_the_learner_s_own_interval_is_kept(tmp_path, monkeypatch, place):
+    own = {"autosaveInterval": 600}
+    if place == "settings":
+        file = tmp_path / "@jupyterlab" / "docmanager-extension" / "plugin.jupyterlab-settings"
+        monkeypatch.setenv("JUPYTERLAB_SETTINGS_DIR", str(tmp_path))
+    else:
+        file = tmp_path / "labconfig" / "default_setting_overrides.json"
+        monkeypatch.setenv("JUPYTER_CONFIG_PATH", str(tmp_path))
+    file.parent.mkdir(parents=True)
+    file.write_text(written := json.dumps(own if place == "settings" else {PLUGIN: own}))
+    with running_lab(*LAB, folder=tmp_path) as address:
+        url = address.replace("tree/00_start_here.ipynb", f"api/settings/{PLUGIN}")
+        with urllib.request.urlopen(url, timeout=120) as answer:
+            served = json.load(answer)
+    default = served["schema"]["properties"]["autosaveInterval"]["default"]
+    expected = (own, AUTOSAVE_SECONDS) if place == "settings" else ({}, 600)
+    assert (served["settings"], default) == expected and file.read_text() == written

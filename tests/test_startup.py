@@ -1,0 +1,124 @@
+"""`setup` with devices, stopped imports and libraries that clash. The cards are stand-ins."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+
+import batchlab
+from batchlab.course import devices, libraries
+
+NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.fixture
+def auto(monkeypatch):
+    monkeypatch.setenv("BATCHLAB_DEVICE", "auto")
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
+
+
+@pytest.fixture
+def torch_card(auto, monkeypatch):
+    """Installs a card that raises `error` on its first kernel, or works."""
+    import torch
+
+    def install(error=None, ones=torch.ones):
+        def on_card(*shape, device=None):
+            if error:
+                raise error
+            return ones(*shape)
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch, "ones", on_card)
+
+    return install
+
+
+def test_each_framework_has_its_own_device(tf, torch_card, monkeypatch):
+    torch_card()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    both = batchlab.setup(frameworks=("torch", "tensorflow"))
+    assert (both.device, both.devices) == ("cuda", {"torch": "cuda", "tensorflow": "cpu"})
+    alone = batchlab.setup(frameworks="tensorflow")
+    assert (alone.device, alone.devices) == ("cpu", {"tensorflow": "cpu"})
+    assert len({both, alone}) == 2  # settings can still be a key
+
+
+def test_a_card_without_kernels_is_left_with_a_notice(torch_card, monkeypatch, capsys):
+    torch_card(RuntimeError(NO_KERNEL))
+    assert batchlab.setup().devices == {"torch": "cpu"}
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "PyTorch will use the CPU" in printed and NO_KERNEL in printed
+    monkeypatch.setenv("BATCHLAB_DEVICE", "cuda")
+    with pytest.raises(ValueError, match="cannot run a kernel on the GPU.*no kernel image"):
+        batchlab.setup()
+
+
+def test_so_is_a_card_behind_an_old_driver(auto, monkeypatch, capsys):
+    said = "CUDA initialization: The NVIDIA driver on your system is too old. Please update it."
+    monkeypatch.setattr("torch.cuda.is_available", lambda: warnings.warn(said, stacklevel=1))
+    assert batchlab.setup().device == "cpu"
+    assert "is too old" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_tensorflow_tries_its_card_in_another_process(tf, auto, monkeypatch, capsys, works):
+    hidden = []
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a card"])
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *given: hidden.append(given))
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
+    monkeypatch.setattr(devices, "_tensorflow_failure", devices._tensorflow_failure.__wrapped__)
+    if not works:  # otherwise the real trial runs, on whatever this machine has
+        monkeypatch.setattr(devices, "_TENSORFLOW_TRIAL", "raise SystemExit('libdevice not found')")
+    assert batchlab.setup(frameworks="tensorflow").device == ("cuda" if works else "cpu")
+    assert hidden == ([] if works else [([], "GPU")])
+    assert ("libdevice not found" in capsys.readouterr().out) != works
+
+
+def test_progress_shows_in_a_notebook_alone(monkeypatch, capsys):
+    batchlab.setup()
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("builtins.get_ipython", lambda: None, raising=False)
+    batchlab.setup()
+    steps = "Loading, which can take a minute: transformers ... PyTorch ... the model ... ready.\n"
+    assert capsys.readouterr() == (steps, "")
+
+
+@pytest.mark.parametrize("first", ["batchlab.setup()", "import torch"])
+def test_after_a_stopped_import_setup_says_to_restart(first):
+    code = f"""
+import batchlab, sys
+class Stop:
+    def find_spec(self, name, *_):
+        if name == "torch.nn":
+            sys.meta_path.remove(self)
+            raise KeyboardInterrupt
+sys.meta_path.insert(0, Stop())
+try:
+    {first}
+except KeyboardInterrupt:
+    batchlab.setup()
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "Restart the kernel" in result.stderr.splitlines()[-1]
+
+
+def test_a_library_that_was_only_missing_needs_no_restart():
+    with pytest.raises(ModuleNotFoundError), libraries.loading("a library"):
+        import no_such_library  # noqa: F401
+    libraries.refuse_half_imported()
+
+
+@pytest.mark.parametrize("too_late", [False, True])
+def test_triton_is_imported_before_tensorflow_or_not_at_all(monkeypatch, tmp_path, too_late):
+    (tmp_path / "triton.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(libraries, "triton_must_come_first", lambda: True)
+    for name in ("triton", "tensorflow"):
+        monkeypatch.setitem(sys.modules, name, sys)
+    del sys.modules["triton"]
+    if not too_late:
+        del sys.modules["tensorflow"]
+    libraries.import_triton_first()
+    assert (sys.modules["triton"] is None) == too_late
