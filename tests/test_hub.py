@@ -44,8 +44,11 @@ def test_a_lesson_s_own_loads_outlast_a_refusal_and_then_use_the_cache(serve, tm
 
 def test_a_vocabulary_that_never_comes_is_an_error_in_setup(serve, tmp_path):
     hub = serve(failing((403, {}, b""), "vocab.txt"))
-    result = python("-c", LESSON, HF_ENDPOINT=hub, HF_HOME=tmp_path)
-    assert "could not be downloaded" in result.stderr.splitlines()[-1] and not result.stdout
+    result = python("-c", WITH_TOKEN, HF_ENDPOINT=hub, HF_HOME=tmp_path)
+    assert re.search("could not be downloaded.*403", result.stderr.splitlines()[-1])
+    # A mirror's 404 may lack the Hub's headers, and still means that the model has no such file.
+    mirror = serve(failing((404, {}, b""), "tokenizer"))
+    assert python("-c", WITH_TOKEN, HF_ENDPOINT=mirror, HF_HOME=tmp_path).returncode == 0
 
 
 def test_colab_is_asked_for_its_token_only_when_the_hub_wants_one(serve, tmp_path):

@@ -107,7 +107,7 @@ except KeyboardInterrupt:
 def test_a_library_that_was_only_missing_needs_no_restart():
     with pytest.raises(ModuleNotFoundError), libraries.loading("a library"):
         import no_such_library  # noqa: F401
-    libraries.refuse_half_imported()
+    libraries.refuse_half_imported(["torch"])
 
 
 @pytest.mark.parametrize("too_late", [False, True])
@@ -122,3 +122,13 @@ def test_triton_is_imported_before_tensorflow_or_not_at_all(monkeypatch, tmp_pat
         del sys.modules["tensorflow"]
     libraries.import_triton_first()
     assert (sys.modules["triton"] is None) == too_late
+
+
+def test_datasets_is_kept_from_a_torchvision_without_video_reader(monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "TORCHVISION_AVAILABLE", True)
+    for clash in (False, True):
+        monkeypatch.setattr(libraries, "datasets_wants_video_reader", lambda clash=clash: clash)
+        batchlab.setup()
+        assert datasets.config.TORCHVISION_AVAILABLE is not clash

@@ -53,7 +53,8 @@ def test_beside_five_libraries_alone_each_command_works_or_names_what_it_lacks(t
     lines = {line.split()[1]: line for line in report.stdout.splitlines()}
     assert (report.returncode, report.stderr) == (1, "")
     assert "tensorflow missing" in lines["versions"] and "seqeval" in lines["versions"]
-    assert "No module named 'tensorflow'" in lines["tensorflow"] and lines["data"][:2] == "ok"
+    assert "No module named 'tensorflow'" in lines["tensorflow"]
+    assert lines["model"].startswith("ok") and lines["data"].startswith("ok")
     for arguments, library in {("copy", "mine"): "nbformat", ("lab",): "jupyterlab"}.items():
         refused = batchlab(*arguments)
         (line,) = refused.stderr.splitlines()

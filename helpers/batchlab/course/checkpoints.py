@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from batchlab.arguments import first_line
 from batchlab.course import hub
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -24,10 +23,11 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
 def local_file(checkpoint: str, name: str) -> Path | None:
     """One file of a checkpoint, if its folder or the cache has it."""
     import huggingface_hub as hf
+    from huggingface_hub.errors import HFValidationError
 
     if Path(checkpoint).is_dir():
         return path if (path := Path(checkpoint, name)).is_file() else None
-    with contextlib.suppress(hf.errors.HFValidationError):  # a download will report it
+    with contextlib.suppress(HFValidationError):  # a download will report it
         if isinstance(cached := hf.try_to_load_from_cache(checkpoint, name), str):
             return Path(cached)
     return None
@@ -39,20 +39,14 @@ def download_files(checkpoint: str, *names: str, tokenizer: bool, **options: Any
     import huggingface_hub as hf
 
     def work() -> None:
-        for name in names:
-            hf.hf_hub_download(checkpoint, name, **options)
-        for name in _TOKENIZER_SETTINGS + _VOCABULARIES if tokenizer else ():
-            if not _known_to_lack(checkpoint, name, options.get("cache_dir")):
-                with contextlib.suppress(hf.errors.RemoteEntryNotFoundError):
-                    hf.hf_hub_download(checkpoint, name, **options)
+        for name in (*names, *(_TOKENIZER_SETTINGS + _VOCABULARIES if tokenizer else ())):
+            try:
+                hf.hf_hub_download(checkpoint, name, **options)
+            except Exception as error:
+                if name in names or hub.status_of(error) != 404:
+                    raise
 
     hub.download(checkpoint, "model", work)
-
-
-def _known_to_lack(checkpoint: str, name: str, cache: Path | None) -> bool:
-    import huggingface_hub as hf
-
-    return hf.try_to_load_from_cache(checkpoint, name, cache) is hf._CACHED_NO_EXIST
 
 
 def fetch_bert(checkpoint: str) -> dict[str, Any]:
@@ -75,7 +69,7 @@ def _fetch(checkpoint: str, name: str, tokenizer: bool = False) -> Path:
             download_files(checkpoint, name, tokenizer=tokenizer)
         except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
             raise ValueError(
-                f"The model {checkpoint!r} could not be downloaded ({first_line(error)}). "
+                f"The model {checkpoint!r} could not be downloaded ({hub.cause_of(error)}). "
                 "Check its name and your connection, and log in with `hf auth login` if it is "
                 "private. Or set BATCHLAB_MODEL to a folder that holds it."
             ) from None

@@ -21,7 +21,7 @@ from batchlab.course.checkpoints import WEIGHTS, local_file
 from batchlab.course.devices import last_words
 from batchlab.course.libraries import installed
 
-PATIENCE_SECONDS, GIGABYTES_NEEDED = 24, 1
+PATIENCE_SECONDS, GIGABYTES_NEEDED = 60, 1
 REINSTALL = "Run python3 course.py setup, or install batchlab again with pip."
 _SHOWN = ("batchlab", "torch", "tensorflow", "keras", "keras-hub", "transformers", "datasets")
 _AFTER_A_WAIT = ", after a wait: the Hub is limiting requests from this network"

@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from batchlab.arguments import first_line
 from batchlab.course.notices import notice
 
 PATIENCE_SECONDS, ATTEMPTS = 7.0, 3
@@ -43,19 +44,19 @@ def probe(repo: str, repo_type: str = "model") -> bool:
 
     Raises if the repository is not to be had, or the Hub is down or silent.
     """
-    import huggingface_hub as hf
+    from huggingface_hub import hf_hub_url, utils
 
     _watch()
     _session.in_trouble = False
     file = "config.json" if repo_type == "model" else "README.md"
-    url = hf.hf_hub_url(repo, file, repo_type=repo_type)
+    url = hf_hub_url(repo, file, repo_type=repo_type)
     shut = _session.vault_held_shut
     reply = _ask(url)
     if reply.status_code == 401 and shut:  # it may be private, and the reply has opened the vault
         reply = _ask(url)
     lacks_the_file = reply.headers.get("X-Error-Code") == "EntryNotFound"
     if reply.status_code >= 400 and reply.status_code != LIMITED and not lacks_the_file:
-        hf.utils.hf_raise_for_status(reply)
+        utils.hf_raise_for_status(reply)
     _session.in_trouble = reply.status_code == LIMITED
     return not _session.in_trouble
 
@@ -102,6 +103,22 @@ def from_cache(hub_id: str) -> Iterator[None]:
 def trust_cache(hub_id: str) -> None:
     """From now on `load_dataset` of this id goes straight to the cache if the Hub is in trouble."""
     _session.cached_datasets.add(hub_id)
+
+
+def status_of(error: BaseException) -> int | None:
+    """The status of the reply behind one of the client's errors, if there was a reply."""
+    return getattr(getattr(_unwrapped(error), "response", None), "status_code", None)
+
+
+def cause_of(error: BaseException) -> str:
+    return first_line(_unwrapped(error))
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """The client reports most failures of a download as a file that is not in the cache."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    return (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
 
 
 def _ask(url: str) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import metadata
 
 from packaging.version import Version
@@ -55,11 +55,11 @@ def hide_torchvision_from_datasets() -> None:
         datasets.config.TORCHVISION_AVAILABLE = False
 
 
-def refuse_half_imported() -> None:
+def refuse_half_imported(frameworks: Collection[str]) -> None:
     """Python forgets a package whose import was stopped, but keeps the parts that had loaded."""
     packages = {name.partition(".")[0] for name in list(sys.modules)}
-    broken = {"torch", "tensorflow", "keras", "transformers", "datasets"} & packages
-    if names := sorted(_unfinished | (broken - sys.modules.keys())):
+    needed = {"transformers", "datasets", *frameworks}
+    if names := sorted(_unfinished | ((needed & packages) - sys.modules.keys())):
         raise RuntimeError(
             f"Loading {names[0]} was stopped halfway, and Python cannot take it up again. "
             "Restart the kernel (Kernel > Restart Kernel; on Colab, Runtime > Restart session), "

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from batchlab.arguments import first_line
 from batchlab.course import hub, offline, settings
 from batchlab.course.checkpoints import CONFIG, WEIGHTS, download_files
 from batchlab.course.corpora import CORPORA, HUB_IDS, configs_of, in_folder
@@ -97,6 +96,6 @@ def _explained(name: str, folder: Path, alternative: str = "") -> Iterator[None]
             if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
                 raise OSError(code, os.strerror(code), str(folder)) from None
         raise ValueError(
-            f"{name} could not be fetched ({first_line(error)}). Check your connection and run "
+            f"{name} could not be fetched ({hub.cause_of(error)}). Check your connection and run "
             f"the same command again to finish{alternative}."
         ) from None

@@ -25,7 +25,7 @@ def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.
     settings.check_variable_names()
     data, size = settings.data_setting(), settings.size_setting()
     wanted, checkpoint = settings.device_setting(), settings.model_setting()
-    libraries.refuse_half_imported()
+    libraries.refuse_half_imported(names)
 
     progress("Loading, which can take a minute: ")
     with libraries.loading("transformers"):
