@@ -54,10 +54,10 @@ def test_a_vocabulary_that_never_comes_is_an_error_in_setup(serve, tmp_path):
 def test_colab_is_asked_for_its_token_only_when_the_hub_wants_one(serve, tmp_path):
     fresh = {"HF_HOME": tmp_path, "HF_TOKEN": ""}
     public = python("-c", COLAB + WITH_TOKEN, HF_ENDPOINT=serve(like_the_hub), **fresh)
-    assert public.stdout == "None\n", public.stderr
-    private = serve(failing((401, {"X-Error-Code": "RepoNotFound"}, b""), times=1))
+    assert public.stdout.endswith("ready.\nNone\n") and "DIALOG" not in public.stdout, public.stderr
+    private = serve(failing((401, {"X-Error-Code": "RepoNotFound"}, b""), "config.json", times=1))
     asked = python("-c", COLAB + WITH_TOKEN, HF_ENDPOINT=private, **fresh)
-    assert asked.stdout == "DIALOG HF_TOKEN\nBearer hf_made_up\n", asked.stderr
+    assert asked.stdout.endswith("DIALOG HF_TOKEN\nready.\nBearer hf_made_up\n"), asked.stderr
 
 
 def test_what_a_learner_takes_to_work_knows_nothing_of_the_course():

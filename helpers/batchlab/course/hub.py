@@ -8,6 +8,7 @@ offline, which sends the library to its cache. Any other request still goes out,
 """
 
 import contextlib
+import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -175,6 +176,8 @@ def _watch() -> None:
         hooks["request"].append(_before)
         hooks["response"].append(_after)
         _shut_colab_vault(True)
+        # It would log every retry in red. One notice of ours says the same.
+        logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
 
 
 def _before(request: Any) -> None:

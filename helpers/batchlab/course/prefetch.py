@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import json
-import logging
 import os
 import sys
 import warnings
@@ -25,7 +24,6 @@ def prefetch(folder: Path) -> None:
     source, folder = settings.data_setting(), folder.resolve()
     (folder / "models").mkdir(parents=True, exist_ok=True)
     constants.HF_HUB_DISABLE_SYMLINKS = True  # the file systems of most sticks have none
-    logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", module="huggingface_hub")
     if not sys.stderr.isatty():
         utils.disable_progress_bars()

@@ -55,7 +55,6 @@ def _quiet_libraries() -> None:
     import datasets
     import transformers
 
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or reading a local file makes a request
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity_error()
