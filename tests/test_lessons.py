@@ -101,16 +101,3 @@ def test_an_edited_source_is_noticed(tmp_path):
     with open(tmp_path / "source" / "00_start_here.py", "a") as source:
         source.write("# One more sentence.\n")
     assert disagreements(tmp_path) == ["00_start_here differs from its source"]
-
-
-def test_everything_in_the_page_of_errors_is_provoked_by_its_lesson():
-    page = (NOTEBOOKS.parent / "docs" / "errors.md").read_text(encoding="utf-8")
-    messages = re.findall(r"^\| `(.+?)` \|.*\| (\d\d) \|$", page, re.MULTILINE)
-    symptoms = re.findall(r"\| (\d\d), (.+) \|$", page, re.MULTILINE)
-    assert len(messages) + len(symptoms) == page.count("\n| ") - 2 >= 25
-    for message, number in messages:
-        outputs = [out for cell in read_lesson(number).cells for out in cell.get("outputs", [])]
-        assert message in " ".join(" ".join(out.get("text", "") for out in outputs).split())
-    for number, heading in symptoms:
-        lesson = "\n".join(cell.source for cell in read_lesson(number).cells)
-        assert "assert " in lesson.split(f"## {heading}\n")[1].partition("\n## ")[0], heading

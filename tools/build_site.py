@@ -1,96 +1,78 @@
 """The README, docs and executed lessons as a static site: `python -m tools.build_site [DIR]`."""
 
 import argparse
-import base64
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from shutil import copyfile
 
 import nbformat
 
-import batchlab
-from batchlab.course.lessons import exercise_name
+from batchlab.course.lessons import copy_lessons
 from tools.execution import ROOT, lesson_paths
+from tools.website import colab
+from tools.website.lesson_page import lesson_page
+from tools.website.replacing import replace_site
 
 THEME = ROOT / "tools" / "site_theme"
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
-
-def fenced(text: str, language: str) -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def folded(summary: str, code: str) -> str:
-    return f"<details><summary>{summary}</summary>\n\n{fenced(code, 'python')}\n\n</details>"
-
-
-def shown(output: nbformat.NotebookNode, picture: Path) -> str:
-    data = output.get("data", {})
-    if "image/png" in data:
-        picture.write_bytes(base64.b64decode(data["image/png"]))
-        return fenced(f":alt: {output.metadata['image/png']['alt']}", f"{{image}} {picture.name}")
-    if WIDGET in data or "text/html" in data:  # sliders and progress bars need a kernel
-        return ""
-    return fenced(output.get("text") or data["text/plain"], "text")
-
-
-def lesson_blocks(lesson: Path, folder: Path) -> Iterator[str]:
-    for cell in nbformat.read(lesson, as_version=4).cells:
-        tags = cell.metadata.get("tags", [])
-        if cell.cell_type == "markdown":
-            yield cell.source
-        elif "setup" in tags:
-            yield folded("The set-up cell", cell.source)
-        elif "exercise" in tags:
-            yield fenced(cell.source, "python")
-            yield folded("A solution", batchlab.exercise(exercise_name(cell)).solution_source)
-        else:
-            yield fenced(cell.source, "python")
-            for number, output in enumerate(cell.outputs):
-                yield shown(output, folder / f"{lesson.name[:2]}-{cell.id}-{number}.png")
 
 
 def navigation(readme: str) -> str:
-    """The sidebar follows the README's tables, and Sphinx fails on a page that they leave out."""
-    parts = []
-    for caption, folder in {"Lessons": "notebooks", "Docs": "(?:docs|data)"}.items():
-        pages = re.findall(rf"^\|.*?\]\(({folder}/\w+)\.\w+\)", readme, re.MULTILINE)
-        parts.append(fenced("\n".join([":hidden:", f":caption: {caption}", *pages]), "{toctree}"))
-    return "\n\n".join(["", *parts])
+    """The docs follow the README's table, and Sphinx fails on a page that it leaves out."""
+    docs = re.findall(r"^\|.*?\]\(((?:docs|data)/\w+)\.md\)", readme, re.MULTILINE)
+    lessons = [f"notebooks/{lesson.stem}" for lesson in lesson_paths()]
+    return "".join(
+        "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```\n"])
+        for caption, pages in {"Lessons": lessons, "Docs": dict.fromkeys(docs)}.items()
+    )
 
 
-def gather_pages(folder: Path) -> None:
+def gather_pages(folder: Path, repository: str | None) -> None:
     for name in ("notebooks", "docs", "data"):
         (folder / name).mkdir()
-    for page in [*ROOT.glob("docs/*.*"), ROOT / "data" / "README.md"]:
+    for page in [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/*.png"), ROOT / "data" / "README.md"]:
         copyfile(page, folder / page.relative_to(ROOT))
     readme = (ROOT / "README.md").read_text("utf-8")
     (folder / "index.md").write_text(readme + navigation(readme), "utf-8")
+    # The download is the learner's copy that Colab opens, so its own badge is right too.
+    downloads, _ = copy_lessons(folder / colab.FOLDER, repository=repository)
+    links = colab.checked_links(downloads, repository, ROOT) if repository else {}
     for lesson in lesson_paths():
-        page = folder / "notebooks" / f"{lesson.stem}.md"
-        page.write_text("\n\n".join(lesson_blocks(lesson, page.parent)), "utf-8")
-    for page in folder.rglob("*.md"):
-        page.write_text(re.sub(r"\.ipynb(?=[)#\n])", ".md", page.read_text("utf-8")), "utf-8")
+        notebook = nbformat.read(lesson, as_version=4)
+        page = lesson_page(notebook, f"/{colab.FOLDER}/{lesson.name}", links.get(lesson.name))
+        nbformat.write(page, folder / "notebooks" / lesson.name)
 
 
-def build_site(target: Path) -> int:
-    """Returns Sphinx's status, which is not 0 if any link or anchor leads nowhere."""
-    with tempfile.TemporaryDirectory() as pages, tempfile.TemporaryDirectory() as cache:
-        gather_pages(Path(pages))
-        options = ["--quiet", "--nitpicky", "--fail-on-warning", "--doctree-dir", cache]
-        sphinx = [sys.executable, "-m", "sphinx", *options, "--conf-dir", str(THEME)]
-        return subprocess.call([*sphinx, pages, str(target)])
+def build_site(target: Path, repository: str | None = None) -> int:
+    """Returns Sphinx's status. If a link or anchor leads nowhere, `target` is left as it was."""
+    with tempfile.TemporaryDirectory() as pages, tempfile.TemporaryDirectory() as work:
+        gather_pages(Path(pages), repository)
+        built = Path(work) / "html"  # MyST-NB writes files of its own beside this folder
+        options = ["--quiet", "--nitpicky", "--fail-on-warning", "--conf-dir", str(THEME)]
+        options += ["--doctree-dir", str(Path(work) / "doctrees")]
+        sphinx = [sys.executable, "-m", "sphinx", *options, pages, str(built)]
+        if status := subprocess.call(sphinx, cwd=ROOT):
+            return status
+        replace_site(built, target)
+        return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "site")
+    parser.add_argument("--repository", metavar="URL", help="as for `batchlab copy`")
+    options = parser.parse_args()
+    try:
+        status = build_site(options.folder, options.repository)
+    except (ValueError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    if not status:
+        print(f"Open {options.folder / 'index.html'}")
+    return status
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "site")
-    site = parser.parse_args().folder
-    if status := build_site(site):
-        sys.exit(status)
-    print(f"Open {site / 'index.html'}")
+    sys.exit(main())
