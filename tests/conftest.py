@@ -30,6 +30,15 @@ def tf():
     return tensorflow
 
 
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    from tools.build_site import build_site
+
+    folder = tmp_path_factory.mktemp("site")
+    assert build_site(folder) == 0
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def close_pictures():
     yield

@@ -1,25 +1,93 @@
+"""What the site's pages hold. test_site_in_browser.py has how they look and behave."""
+
+import base64
 import re
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from markdown_it import MarkdownIt
-from playwright.sync_api import expect
+from nbformat import v4
 
+import batchlab
+from batchlab.course.lessons import copy_lessons, exercise_name
 from tools import build_site
 from tools.execution import ROOT, lesson_paths, read_lesson
 
+NUMBERS = [path.name[:2] for path in lesson_paths()]
+PNG = base64.b64encode((ROOT / "docs" / "batch.png").read_bytes()).decode()
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    assert build_site.build_site(folder) == 0
-    return folder
+
+def parsed(markup):
+    return BeautifulSoup(markup, "html.parser")
+
+
+def words(text):
+    return " ".join(text.split())
 
 
 @pytest.fixture(scope="module")
 def pages(site):
-    return {path: BeautifulSoup(path.read_bytes(), "html.parser") for path in site.rglob("*.html")}
+    return {path: parsed(path.read_bytes()) for path in site.rglob("*.html")}
+
+
+@pytest.fixture(params=NUMBERS)
+def lesson(request, site, pages):
+    """A lesson's stored notebook, its page and the page's path."""
+    path = site / "notebooks" / f"{lesson_paths(request.param)[0].stem}.html"
+    return read_lesson(request.param), pages[path], path
+
+
+def assert_outputs_are_shown(notebook, html, folder):
+    cells = [cell for cell in notebook.cells if cell.get("outputs")]
+    for cell, box in zip(cells, html.select(".cell_output"), strict=True):
+        assert box.parent.select_one(".cell_input pre").text.strip() == cell.source.strip()
+        assert not box.find_parent("details")
+        for output, shown in zip(cell.outputs, box.find_all(recursive=False), strict=True):
+            data = output.get("data", {})
+            if "image/png" in data:
+                assert shown.img["alt"] == output.metadata["image/png"]["alt"]
+                assert shown["href"] == shown.img["src"]
+                assert (folder / shown["href"]).read_bytes() == base64.b64decode(data["image/png"])
+            elif "application/vnd.jupyter.widget-view+json" in data:
+                assert "Run the notebook" in shown.text
+            elif "text/html" in data:
+                stored = parsed(data["text/html"])
+                assert words(shown.text) == words(stored.text)
+                assert [tag.name for tag in shown()] == [tag.name for tag in stored()]
+            else:
+                text = output.get("text") or data["text/plain"]
+                assert shown.pre.text.strip("\n") == text.strip("\n")
+
+
+def test_every_output_is_on_the_page_under_its_cell(lesson):
+    notebook, html, path = lesson
+    assert_outputs_are_shown(notebook, html, path.parent)
+
+
+def test_set_up_solutions_and_answers_are_folded(lesson):
+    notebook, html, _ = lesson
+    expected = []
+    for cell in notebook.cells:
+        tags = cell.metadata.get("tags", [])
+        if "setup" in tags:
+            expected.append(cell.source)
+        if "exercise" in tags:
+            expected.append(batchlab.exercise(exercise_name(cell)).solution_source)
+    assert [pre.text.strip() for pre in html.select(".cell details pre")] == [
+        source.strip() for source in expected
+    ]
+    answers = [fold for fold in html("details") if fold.summary.text == "Answer"]
+    assert len(answers) == 3 and all(fold.p and not fold.details for fold in answers)
+    assert not html.select("details[open]")
+
+
+def test_the_download_is_a_learners_copy(site, pages, tmp_path):
+    for copy in copy_lessons(tmp_path)[0]:
+        path = site / "notebooks" / f"{copy.stem}.html"
+        (link,) = pages[path].select(".lesson-buttons a")  # no repository, so no badge
+        download = path.parent / link["href"]
+        assert (download.name, download.read_bytes()) == (copy.name, copy.read_bytes())
 
 
 def test_every_link_and_picture_leads_somewhere(pages):
@@ -33,18 +101,21 @@ def test_every_link_and_picture_leads_somewhere(pages):
                 assert not link.fragment or link.fragment in anchors[target], (path.name, link)
 
 
-def test_every_stored_picture_is_there_with_its_own_alt_text(site, pages):
-    for lesson in lesson_paths():
-        outputs = [out for c in read_lesson(lesson.name[:2]).cells for out in c.get("outputs", [])]
-        stored = [out.metadata["image/png"]["alt"] for out in outputs if out.get("metadata")]
-        shown = pages[site / "notebooks" / f"{lesson.stem}.html"].select("article img")
-        assert [picture["alt"] for picture in shown] == stored
+def test_nothing_is_loaded_from_another_host(site, pages):
+    for path, html in pages.items():
+        for tag in html.select("[src], link[href]"):
+            assert not urlsplit(tag.get("src") or tag["href"]).netloc, (path.name, tag)
+    for sheet in site.rglob("*.css"):
+        assert not re.search(r"(url\(|@import )[\"']?(https?:)?//", sheet.read_text("utf-8")), sheet
+
+
+def test_every_picture_has_alt_text(pages):
     assert all(len(img["alt"].split()) >= 10 for html in pages.values() for img in html("img"))
 
 
 def test_the_sidebar_lists_every_lesson_and_page(site, pages):
     listed = [link["href"] for link in pages[site / "index.html"].select(".sidebar-tree a")]
-    assert listed[:15] == [f"notebooks/{lesson.stem}.html" for lesson in lesson_paths()]
+    assert listed[: len(NUMBERS)] == [f"notebooks/{path.stem}.html" for path in lesson_paths()]
     assert {f"docs/{page.stem}.html" for page in ROOT.glob("docs/*.md")} <= set(listed)
 
 
@@ -55,20 +126,57 @@ def test_no_markup_is_left_unrendered(pages):
             assert not re.search(r"`|\*\*|\]\(", prose), (path.name, prose)
 
 
-def test_an_output_stays_text():
-    output = "```\n<script>alert(1)</script>\n````"
-    html = BeautifulSoup(MarkdownIt().render(build_site.fenced(output, "text")), "html.parser")
-    assert html.code.text == output + "\n" and not html("script")
+def build_one_notebook(monkeypatch, target, prose="", outputs=()):
+    cells = [
+        v4.new_markdown_cell(f"# Lesson\n\n{prose}"),
+        v4.new_code_cell("1", outputs=[*outputs]),
+    ]
+    notebook = v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
+
+    def gather(folder, repository):
+        (folder / "index.md").write_text("# Index\n\n```{toctree}\nlesson\n```")
+        nbformat.write(notebook, folder / "lesson.ipynb")
+
+    monkeypatch.setattr(build_site, "gather_pages", gather)
+    return build_site.build_site(target), notebook
 
 
-@pytest.mark.parametrize("link", ["missing.md", "other.md#missing"])
-def test_a_broken_link_fails_the_build(tmp_path, monkeypatch, capfd, link):
-    def two_pages(folder):
-        (folder / "index.md").write_text(f"# Index\n\n[a]({link})\n\n```{{toctree}}\nother\n```")
-        (folder / "other.md").write_text("# Other")
+def picture(alt, **other_forms):
+    data = {**other_forms, "image/png": PNG}
+    return v4.new_output("display_data", data, metadata={"image/png": {"alt": alt}})
 
-    monkeypatch.setattr(build_site, "gather_pages", two_pages)
-    assert build_site.build_site(tmp_path) != 0 and "missing" in capfd.readouterr().err
+
+def test_kinds_of_output_that_a_lesson_may_come_to_have(tmp_path, monkeypatch):
+    markup = '```\n<script>alert("1")</script>\n```` {download}`x`'
+    table = "<table><tr><th>rows</th></tr><tr><td>&lt;3</td></tr></table>"
+    outputs = [
+        v4.new_output("stream", text=markup),
+        picture(words(markup)),
+        v4.new_output("stream", name="stderr", text="a warning"),
+        picture("the second", **{"text/html": f'<img src="data:image/png;base64,{PNG}">'}),
+        v4.new_output("display_data", {"text/html": table, "text/plain": "rows"}),
+    ]
+    status, notebook = build_one_notebook(monkeypatch, tmp_path, outputs=outputs)
+    html = parsed((tmp_path / "lesson.html").read_bytes())
+    assert status == 0 and not html.select("article script")
+    assert_outputs_are_shown(notebook, html, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ({"prose": "[a](missing.ipynb)"}, "missing"),
+        ({"prose": "[a](index.md#missing)"}, "missing"),
+        ({"outputs": [picture("")]}, "no alt text"),
+        ({"outputs": [v4.new_output("display_data", {"text/unheard-of": "x"})]}, "unheard-of"),
+    ],
+)
+def test_a_fault_fails_the_build_and_leaves_the_folder_as_it_was(
+    tmp_path, monkeypatch, capfd, fault, complaint
+):
+    status, _ = build_one_notebook(monkeypatch, tmp_path, **fault)
+    assert status != 0 and complaint in capfd.readouterr().err
+    assert not any(tmp_path.iterdir())
 
 
 def test_each_term_of_the_glossary_is_in_the_lesson_that_it_names():
@@ -78,12 +186,3 @@ def test_each_term_of_the_glossary_is_in_the_lesson_that_it_names():
     for term, number in entries:
         words = " ".join(cell.source for cell in read_lesson(number).cells).replace("*", "")
         assert term.lower() in " ".join(words.lower().split()), term
-
-
-def test_search_finds_the_lesson_without_a_server(site, page, tmp_path):
-    page.goto((site / "index.html").as_uri())
-    page.get_by_label("Search").fill("bucket_by_sequence_length")
-    page.keyboard.press("Enter")
-    page.locator("#search-results").get_by_role("link", name="10 · Buckets").first.click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Buckets and token budgets")
-    page.screenshot(path=tmp_path / "site.png")

@@ -41,7 +41,7 @@ def gather_pages(folder: Path, repository: str | None) -> None:
     links = colab.checked_links(downloads, repository, ROOT) if repository else {}
     for lesson in lesson_paths():
         notebook = nbformat.read(lesson, as_version=4)
-        page = lesson_page(notebook, f"/{colab.FOLDER}/{lesson.name}", links.get(lesson.name))
+        page = lesson_page(notebook, folder / colab.FOLDER / lesson.name, links.get(lesson.name))
         nbformat.write(page, folder / "notebooks" / lesson.name)
 
 

@@ -13,5 +13,6 @@ copybutton_selector = "div:not(.output) > div.highlight pre"
 html_theme = "furo"
 html_static_path = ["static"]
 html_css_files = ["lessons.css"]
+html_js_files = ["download.js"]
 templates_path = ["templates"]
 html_copy_source = html_show_copyright = html_use_index = False

@@ -1,6 +1,8 @@
 """A lesson as MyST-NB is to read it: with its buttons, folds and solutions."""
 
+from base64 import b64encode
 from html import escape
+from pathlib import Path
 
 from nbformat import NotebookNode, v4
 
@@ -11,7 +13,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 WIDGET_NOTE = "<p><em>This output is interactive. Run the notebook to use it.</em></p>"
 
 
-def lesson_page(notebook: NotebookNode, download: str, colab_link: str | None) -> NotebookNode:
+def lesson_page(notebook: NotebookNode, download: Path, colab_link: str | None) -> NotebookNode:
+    """`download` is in a folder at the top of Sphinx's sources."""
     title, _, opening = notebook.cells[0].source.partition("\n")
     notebook.cells[0].source = "\n\n".join([title, _buttons(download, colab_link), opening])
     cells = []
@@ -30,11 +33,12 @@ def lesson_page(notebook: NotebookNode, download: str, colab_link: str | None) -
     return notebook
 
 
-def _buttons(download: str, colab_link: str | None) -> str:
-    buttons = [f"{{download}}`Download the notebook <{download}>`"]
+def _buttons(download: Path, colab_link: str | None) -> str:
+    buttons = [f"{{download}}`Download the notebook </{download.parent.name}/{download.name}>`"]
     if colab_link:  # drawn by the style sheet, as Colab's picture would load from Colab's host
         buttons.append(f'<a class="colab" href="{escape(colab_link)}">Open in Colab</a>')
-    return "\n".join(["```{container} lesson-buttons", *buttons, "```"])
+    for_download_js = f'<div data-notebook="{b64encode(download.read_bytes()).decode()}"></div>'
+    return "\n".join(["```{container} lesson-buttons", *buttons, "```", for_download_js])
 
 
 def _fold(cell: NotebookNode, summary: str) -> NotebookNode:

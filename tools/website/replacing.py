@@ -14,9 +14,9 @@ def replace_site(built: Path, target: Path) -> None:
     new = _files(built)
     old = _written_before(target, new) & _files(target)
     for name in sorted(new - old):
-        if os.path.lexists(target / name) and not _same(built / name, target / name):
+        if obstacle := _in_the_way(built, target, name):
             raise ValueError(
-                f"{target / name} is not the site's, and the site has a file of that name. "
+                f"{obstacle} is not the site's, and the site needs that name. "
                 "Move it, or choose another folder."
             )
     target.mkdir(parents=True, exist_ok=True)
@@ -37,8 +37,15 @@ def _files(folder: Path) -> set[str]:
     return {path.relative_to(folder).as_posix() for path in paths}
 
 
-def _same(one: Path, other: Path) -> bool:
-    return other.is_file() and one.read_bytes() == other.read_bytes()
+def _in_the_way(built: Path, target: Path, name: str) -> Path | None:
+    *folders, _ = (target / folder for folder in Path(name).parents)
+    for folder in folders:
+        if folder.is_symlink() or folder.is_file():
+            return folder
+    path = target / name
+    if path.is_file() and path.read_bytes() == (built / name).read_bytes():  # as `.nojekyll`
+        return None
+    return path if os.path.lexists(path) else None
 
 
 def _record(names: set[str], target: Path) -> None:

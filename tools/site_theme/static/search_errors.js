@@ -19,10 +19,10 @@
     if (new RegExp(message.replaceAll("…", ".{0,60}")).test(letters(query))) {
       return PASTED + message.length;
     }
-    // Part of a message, or a symptom's main words: the more of the heading, the higher.
+    // Part of a message, or a symptom's main words. One word is a topic, and lessons come first.
     const [asked, offered] = [stems(query), stems(heading)];
-    const allThere = [...asked].every((stem) => offered.has(stem));
-    return allThere ? (3 * Scorer.title * asked.size) / offered.size : 0;
+    if (!asked.size || ![...asked].every((stem) => offered.has(stem))) return 0;
+    return Scorer.title + (asked.size > 1 ? 1 : -2) + asked.size / offered.size;
   };
 
   const sphinxSearch = Search._performSearch;
@@ -36,8 +36,13 @@
         .filter((result) => result[4] > 0)
         .map((result) => [...result, filenames[page], SearchResultKind.title]),
     );
-    const isNew = ([name, , anchor]) => name !== ERRORS || !entries.some((e) => e[2] === anchor);
-    const others = sphinxSearch(query, ...terms).filter(isNew);
+    const others = sphinxSearch(query, ...terms).filter(
+      ([name]) => name !== ERRORS || !entries.length,
+    );
+    // Marking every word of a traceback would paint the whole page.
+    if (entries.some((result) => result[4] > PASTED)) {
+      localStorage.removeItem("sphinx_highlight_terms");
+    }
     return [...others, ...entries].sort((a, b) => a[4] - b[4]); // shown from the last
   };
 

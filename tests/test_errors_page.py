@@ -1,0 +1,179 @@
+"""docs/errors.md: its entries are true of the lessons, and the site's search finds each."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import pytest
+from bs4 import BeautifulSoup
+
+from tools.execution import ROOT, lesson_paths, read_lesson
+
+PAGE = (ROOT / "docs" / "errors.md").read_text("utf-8")
+
+
+class Entry(NamedTuple):
+    part: str
+    heading: str
+    body: str
+
+    @property
+    def title(self):
+        return self.heading.replace("`", "")
+
+    @property
+    def pattern(self):
+        return re.escape(self.title).replace("…", r"\w*")
+
+    @property
+    def lesson(self):
+        return re.search(r"^- \*\*Lesson:\*\* \[(\d\d), (.+)\]\((.+)#.+\)$", self.body, re.M)
+
+
+ENTRIES = [
+    Entry(part.partition("\n")[0], *entry.split("\n", 1))
+    for part in PAGE.split("\n## ")[1:]
+    for entry in part.split("\n### ")[1:]
+]
+PROVOKED = [entry for entry in ENTRIES if entry.lesson]
+# Whole messages as Python and the libraries word them, with the entry that each is to find.
+UNPROVOKED = {
+    "NameError: name 'batchlab' is not defined": "NameError: name '…' is not defined",
+    "AttributeError: partially initialized module 'torch' has no attribute 'fx' (most likely due "
+    "to a circular import)": "partially initialized module",
+    "KeyboardInterrupt: ": "KeyboardInterrupt",
+    "ValueError: as_list() is not defined on an unknown TensorShape.": "as_list() is not defined "
+    "on an unknown TensorShape",
+    "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
+    "__init__.py)": "cannot import name 'TF…' from 'transformers'",
+}
+OTHER_WORDS = {
+    "NameError": "NameError: name '…' is not defined",
+    "name 'tokenizer' is not defined": "NameError: name '…' is not defined",
+    "AttributeError: module transformers has no attribute TFAutoModelForTokenClassification": "mo"
+    "dule transformers has no attribute TF…",
+    "GPT2Tokenizer has no attribute batch_encode_plus": "has no attribute …encode_plus",
+    "Can\u2019t pickle <function <lambda> at 0x10be4f>": "Can't pickle <function <lambda>",
+    "unable to create tensor": "Unable to create tensor, you should probably activate truncation "
+    "and/or padding",
+    "must match the size of tensor b (1024)": "The size of tensor a (602) must match the size of "
+    "tensor b (512)",
+    "gpt-2 never stops": "A fine-tuned GPT-2 never stops generating",
+    "tf.function retracing": "A tf.function keeps retracing",
+}
+TRACEBACK = """---------------------------------------------------------------------------
+{kind}                              Traceback (most recent call last)
+Cell In[7], line 2
+      1 for step in range(3):
+----> 2     loss = model(**next(iter(loader))).loss
+
+File /env/site-packages/torch/utils/data/dataloader.py:741, in _BaseDataLoaderIter.__next__(self)
+
+{message}"""
+
+
+def section_of(entry):
+    """The code and the printed text under the heading that the entry links to."""
+    number, heading, _ = entry.lesson.groups()
+    code, printed, current = "", "", None
+    for cell in read_lesson(number).cells:
+        if cell.cell_type == "markdown":
+            current = [current, *re.findall("^## (.+)", cell.source, re.M)][-1]
+        elif current == heading:
+            code += cell.source + "\n"
+            printed += " ".join(output.get("text", "") for output in cell.outputs) + "\n"
+    return code, printed
+
+
+def test_each_entry_has_a_cause_and_a_remedy_and_says_whether_a_lesson_provokes_it():
+    assert len(ENTRIES) == PAGE.count("\n###") == len({entry.title for entry in ENTRIES})
+    assert len(PROVOKED) == PAGE.count("**Lesson:**") >= 38
+    assert all(re.match(r"\n- \*\*Cause:\*\* .+\n- \*\*Remedy:", e.body, re.S) for e in ENTRIES)
+    assert {entry.title for entry in ENTRIES if not entry.lesson} == set(UNPROVOKED.values())
+
+
+@pytest.mark.parametrize("entry", PROVOKED, ids=lambda entry: entry.title)
+def test_an_entry_is_provoked_in_the_section_that_it_names(entry):
+    code, printed = section_of(entry)
+    if entry.part == "Silent symptoms":
+        assert "assert " in code
+    else:
+        assert re.search(entry.pattern, " ".join(printed.split()))
+
+
+def test_each_link_opens_the_section_that_it_names(site):
+    html = BeautifulSoup((site / "docs" / "errors.html").read_bytes(), "html.parser")
+    links = html.select("article a[href*='notebooks/']")
+    for entry, link in zip(PROVOKED, links, strict=True):
+        number, heading, _ = entry.lesson.groups()
+        path, _, anchor = link["href"].partition("#")
+        assert path == f"../notebooks/{lesson_paths(number)[0].stem}.html"
+        lesson = BeautifulSoup((site / "docs" / path).read_bytes(), "html.parser")
+        assert lesson.find(id=anchor).h2.text.removesuffix("¶") == heading
+
+
+def search(page, site, query):
+    page.goto(f"{(site / 'search.html').as_uri()}?{urlencode({'q': query})}")
+    page.wait_for_function("document.querySelector('.search-summary')?.innerText")
+    return page.locator("ul.search a")
+
+
+def with_other_numbers(text):
+    return re.sub(r"\b\d+\b", lambda number: str(3 * int(number[0]) + 7), text)
+
+
+def as_raised(entry):
+    """The lesson's own whole message, from the exception's name on, with its line breaks."""
+    messages = re.split(r"\n(?=\w+Error: )|\n\n", section_of(entry)[1])
+    return next(text for text in messages if re.search(entry.pattern, " ".join(text.split())))
+
+
+def test_every_entry_is_the_first_result_and_opens_at_its_heading(site, page):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.emulate_media(reduced_motion="reduce")
+    for entry in ENTRIES:
+        search(page, site, entry.title).first.click()
+        heading = page.locator("section:target > h3")
+        assert heading.text_content().removesuffix("¶") == entry.title
+        page.wait_for_function(
+            """(heading) => {
+                const {left, top} = heading.getBoundingClientRect();
+                return heading.contains(document.elementFromPoint(left + 20, top + 5));
+            }""",
+            arg=heading.element_handle(),
+        )
+
+
+def test_every_message_is_found_as_a_learner_would_paste_it(site, page):
+    raised = {as_raised(e): e.title for e in PROVOKED if e.part != "Silent symptoms"} | UNPROVOKED
+    queries = dict(OTHER_WORDS)
+    for message, title in raised.items():
+        queries[with_other_numbers(message)] = title
+        queries[TRACEBACK.format(kind=message.partition(":")[0], message=message)] = title
+    page.goto((site / "search.html").as_uri())
+    for query, title in queries.items():
+        page.get_by_label("Search", exact=True).fill(query)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        page.wait_for_function("document.querySelector('.search-summary')?.innerText")
+        assert page.locator("ul.search a").all_text_contents()[:1] == [title], query
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "AttributeError: 'NoneType' object has no attribute 'shape'",
+        "ImportError: cannot import name 'AdamW' from 'transformers'",
+        "RuntimeError: CUDA out of memory",
+        "512",
+        "<img src=x> (",
+    ],
+)
+def test_another_message_finds_no_entry(site, page, query):
+    found = search(page, site, query).evaluate_all("(links) => links.map((link) => link.href)")
+    assert not [link for link in found if "errors.html#" in link]
+
+
+def test_a_topic_still_finds_its_lesson_first(site, page):
+    for topic in ("padding", "packing", "truncation", "shuffle", "workers", "masks"):
+        assert search(page, site, topic).first.get_attribute("href").startswith("notebooks/"), topic
