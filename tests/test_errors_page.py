@@ -1,12 +1,14 @@
 """docs/errors.md: its entries are true of the lessons, and the site's search finds each."""
 
 import re
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import pytest
 from bs4 import BeautifulSoup
 
+from batchlab.course import libraries
 from tools.execution import ROOT, lesson_paths, read_lesson
 
 PAGE = (ROOT / "docs" / "errors.md").read_text("utf-8")
@@ -36,22 +38,27 @@ ENTRIES = [
     for entry in part.split("\n### ")[1:]
 ]
 PROVOKED = [entry for entry in ENTRIES if entry.lesson]
+UNFINISHED = "Not finished: run the training cell again"
 # Whole messages as Python and the libraries word them, with the entry that each is to find.
 UNPROVOKED = {
     "NameError: name 'batchlab' is not defined": "NameError: name '…' is not defined",
     "AttributeError: partially initialized module 'torch' has no attribute 'fx' (most likely due "
     "to a circular import)": "partially initialized module",
+    "RuntimeError: Loading torch was stopped halfway, and Python cannot take it up again.": (
+        "Loading … was stopped halfway"
+    ),
     "KeyboardInterrupt: ": "KeyboardInterrupt",
-    "ValueError: as_list() is not defined on an unknown TensorShape.": "as_list() is not defined "
-    "on an unknown TensorShape",
+    "AssertionError: Keras has not finished: run the training cell again.": UNFINISHED,
+    "ValueError: as_list() is not defined on an unknown TensorShape.": (
+        "as_list() is not defined on an unknown TensorShape"
+    ),
     "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
     "__init__.py)": "cannot import name 'TF…' from 'transformers'",
 }
 OTHER_WORDS = {
     "NameError": "NameError: name '…' is not defined",
     "name 'tokenizer' is not defined": "NameError: name '…' is not defined",
-    "AttributeError: module transformers has no attribute TFAutoModelForTokenClassification": "mo"
-    "dule transformers has no attribute TF…",
+    "module transformers has no attribute TFAutoModel": "module transformers has no attribute TF…",
     "GPT2Tokenizer has no attribute batch_encode_plus": "has no attribute …encode_plus",
     "Can\u2019t pickle <function <lambda> at 0x10be4f>": "Can't pickle <function <lambda>",
     "unable to create tensor": "Unable to create tensor, you should probably activate truncation "
@@ -64,8 +71,8 @@ OTHER_WORDS = {
 TRACEBACK = """---------------------------------------------------------------------------
 {kind}                              Traceback (most recent call last)
 Cell In[7], line 2
-      1 for step in range(3):
-----> 2     loss = model(**next(iter(loader))).loss
+      1 assert trained, "Not finished: run the training cell again."
+----> 2 loss = model(**next(iter(loader))).loss
 
 File /env/site-packages/torch/utils/data/dataloader.py:741, in _BaseDataLoaderIter.__next__(self)
 
@@ -101,15 +108,27 @@ def test_an_entry_is_provoked_in_the_section_that_it_names(entry):
         assert re.search(entry.pattern, " ".join(printed.split()))
 
 
+def test_the_courses_own_messages_are_quoted_as_they_are(monkeypatch):
+    monkeypatch.setattr(libraries, "_unfinished", {"torch"})
+    with pytest.raises(RuntimeError) as raised:
+        libraries.refuse_half_imported()
+    assert any(f"RuntimeError: {raised.value}".startswith(message) for message in UNPROVOKED)
+    cells = [cell for path in lesson_paths() for cell in read_lesson(path.name[:2]).cells]
+    said = re.findall(r'assert \w+, "(.*training cell.*)"', "\n".join(c.source for c in cells))
+    assert said and all(UNFINISHED.lower() in message.lower() for message in said)
+
+
 def test_each_link_opens_the_section_that_it_names(site):
-    html = BeautifulSoup((site / "docs" / "errors.html").read_bytes(), "html.parser")
-    links = html.select("article a[href*='notebooks/']")
+    @cache
+    def parsed(path):
+        return BeautifulSoup((site / "docs" / path).read_bytes(), "html.parser")
+
+    links = parsed("errors.html").select("article a[href*='notebooks/']")
     for entry, link in zip(PROVOKED, links, strict=True):
         number, heading, _ = entry.lesson.groups()
         path, _, anchor = link["href"].partition("#")
         assert path == f"../notebooks/{lesson_paths(number)[0].stem}.html"
-        lesson = BeautifulSoup((site / "docs" / path).read_bytes(), "html.parser")
-        assert lesson.find(id=anchor).h2.text.removesuffix("¶") == heading
+        assert parsed(path).find(id=anchor).h2.text.removesuffix("¶") == heading
 
 
 def search(page, site, query):
@@ -130,7 +149,6 @@ def as_raised(entry):
 
 def test_every_entry_is_the_first_result_and_opens_at_its_heading(site, page):
     page.set_viewport_size({"width": 375, "height": 700})
-    page.emulate_media(reduced_motion="reduce")
     for entry in ENTRIES:
         search(page, site, entry.title).first.click()
         heading = page.locator("section:target > h3")

@@ -15,10 +15,10 @@
   };
 
   const score = (heading, query) => {
-    const message = letters(heading.replace(/^\w+Error: /, ""));
-    if (new RegExp(message.replaceAll("…", ".{0,60}")).test(letters(query))) {
-      return PASTED + message.length;
-    }
+    const message = letters(heading.replace(/^\w+Error: /, "")).replaceAll("…", ".{0,60}");
+    // A traceback quotes code, which may hold other messages. Its own comes last.
+    const upToMessage = letters(query).match(`^.*${message}`);
+    if (upToMessage) return PASTED + upToMessage[0].length;
     // Part of a message, or a symptom's main words. One word is a topic, and lessons come first.
     const [asked, offered] = [stems(query), stems(heading)];
     if (!asked.size || ![...asked].every((stem) => offered.has(stem))) return 0;
