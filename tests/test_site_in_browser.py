@@ -45,6 +45,13 @@ def test_no_page_scrolls_sideways_on_a_phone_or_asks_another_host(site, phone):
     assert all(url.startswith(site.as_uri()) for url in requests) and not errors
 
 
+def test_a_lesson_fits_every_width_up_to_a_desktops(site, page):
+    page.goto(lesson_address(site, "04"))
+    for width in (*range(400, 1600, 100), 1153, 1313, 1366):
+        page.set_viewport_size({"width": width, "height": 600})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_code_and_tables_scroll_on_a_phone(site, phone):
     for address, boxes in [
         (lesson_address(site, "02"), ".cell_input pre"),
