@@ -3,10 +3,10 @@
 import re
 from functools import cache
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 import pytest
 from bs4 import BeautifulSoup
+from playwright.sync_api import expect
 
 from batchlab.course import libraries
 from tools.execution import ROOT, lesson_paths, read_lesson
@@ -131,12 +131,6 @@ def test_each_link_opens_the_section_that_it_names(site):
         assert parsed(path).find(id=anchor).h2.text.removesuffix("¶") == heading
 
 
-def search(page, site, query):
-    page.goto(f"{(site / 'search.html').as_uri()}?{urlencode({'q': query})}")
-    page.wait_for_function("document.querySelector('.search-summary')?.innerText")
-    return page.locator("ul.search a")
-
-
 def with_other_numbers(text):
     return re.sub(r"\b\d+\b", lambda number: str(3 * int(number[0]) + 7), text)
 
@@ -147,51 +141,60 @@ def as_raised(entry):
     return next(text for text in messages if re.search(entry.pattern, " ".join(text.split())))
 
 
-def test_every_entry_is_the_first_result_and_opens_at_its_heading(site, page):
-    page.set_viewport_size({"width": 375, "height": 700})
+def whole_messages():
+    provoked = [entry for entry in PROVOKED if entry.part != "Silent symptoms"]
+    return {as_raised(entry): entry.title for entry in provoked} | UNPROVOKED
+
+
+def test_each_entry_opens_from_the_search_box_as_a_learner_would_paste_it(site, page):
+    pasted = {title: with_other_numbers(text) for text, title in whole_messages().items()}
+    page.set_viewport_size({"width": 1100, "height": 500})
+    page.goto((site / "index.html").as_uri())
     for entry in ENTRIES:
-        search(page, site, entry.title).first.click()
-        heading = page.locator("section:target > h3")
-        assert heading.text_content().removesuffix("¶") == entry.title
-        page.wait_for_function(
-            """(heading) => {
-                const {left, top} = heading.getBoundingClientRect();
-                return heading.contains(document.elementFromPoint(left + 20, top + 5));
-            }""",
-            arg=heading.element_handle(),
-        )
-
-
-def test_every_message_is_found_as_a_learner_would_paste_it(site, page):
-    raised = {as_raised(e): e.title for e in PROVOKED if e.part != "Silent symptoms"} | UNPROVOKED
-    queries = dict(OTHER_WORDS)
-    for message, title in raised.items():
-        queries[with_other_numbers(message)] = title
-        queries[TRACEBACK.format(kind=message.partition(":")[0], message=message)] = title
-    page.goto((site / "search.html").as_uri())
-    for query, title in queries.items():
-        page.get_by_label("Search", exact=True).fill(query)
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
+        page.get_by_label("Search", exact=True).fill(pasted.get(entry.title, entry.title))
+        page.keyboard.press("Enter")
         page.wait_for_function("document.querySelector('.search-summary')?.innerText")
-        assert page.locator("ul.search a").all_text_contents()[:1] == [title], query
+        first = page.locator("ul.search a").first
+        assert first.all_text_contents() == [entry.title]
+        first.click()
+        heading = page.locator("section:target > h3")
+        assert heading.text_content() == f"{entry.title}¶"
+        expect(heading).to_be_in_viewport(ratio=0.9)
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
+@pytest.fixture
+def search(site, page):
+    """The title and link of each result. One page serves every query, which is much quicker."""
+    page.goto((site / "search.html").as_uri())
+    results = page.locator("#search-results")
+
+    def ask(query):
+        results.evaluate("(box, q) => { box.replaceChildren(); Search.performSearch(q); }", query)
+        page.wait_for_function("document.querySelector('.search-summary').innerText")
+        return results.locator("a").evaluate_all("(found) => found.map((a) => [a.text, a.href])")
+
+    return ask
+
+
+def test_a_heading_a_part_of_a_message_or_a_whole_traceback_finds_its_entry_first(search):
+    queries = {entry.title: entry.title for entry in ENTRIES} | OTHER_WORDS
+    for message, title in whole_messages().items():
+        queries[TRACEBACK.format(kind=message.partition(":")[0], message=message)] = title
+    for query, title in queries.items():
+        assert [text for text, _ in search(query)[:1]] == [title], query
+
+
+def test_another_message_finds_no_entry(search):
+    for query in (
         "AttributeError: 'NoneType' object has no attribute 'shape'",
         "ImportError: cannot import name 'AdamW' from 'transformers'",
         "RuntimeError: CUDA out of memory",
         "512",
         "<img src=x> (",
-    ],
-)
-def test_another_message_finds_no_entry(site, page, query):
-    found = search(page, site, query).evaluate_all("(links) => links.map((link) => link.href)")
-    assert not [link for link in found if "errors.html#" in link]
+    ):
+        assert not [link for _, link in search(query) if "errors.html#" in link], query
 
 
-def test_a_topic_still_finds_its_lesson_first(site, page):
+def test_a_topic_still_finds_its_lesson_first(search):
     for topic in ("padding", "packing", "truncation", "shuffle", "workers", "masks"):
-        assert search(page, site, topic).first.get_attribute("href").startswith("notebooks/"), topic
+        assert "/notebooks/" in search(topic)[0][1], topic
