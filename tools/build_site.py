@@ -32,7 +32,7 @@ def navigation(readme: str) -> str:
 def gather_pages(folder: Path, repository: str | None) -> None:
     for name in ("notebooks", "docs", "data"):
         (folder / name).mkdir()
-    for page in [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/*.png"), ROOT / "data" / "README.md"]:
+    for page in [*ROOT.glob("docs/*.*"), ROOT / "data" / "README.md"]:
         copyfile(page, folder / page.relative_to(ROOT))
     readme = (ROOT / "README.md").read_text("utf-8")
     (folder / "index.md").write_text(readme + navigation(readme), "utf-8")
