@@ -1,0 +1,200 @@
+"""docs/errors.md: its entries are true of the lessons, and the site's search finds each."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+import pytest
+from bs4 import BeautifulSoup
+from playwright.sync_api import expect
+
+from batchlab.course import libraries
+from tools.execution import ROOT, lesson_paths, read_lesson
+
+PAGE = (ROOT / "docs" / "errors.md").read_text("utf-8")
+
+
+class Entry(NamedTuple):
+    part: str
+    heading: str
+    body: str
+
+    @property
+    def title(self):
+        return self.heading.replace("`", "")
+
+    @property
+    def pattern(self):
+        return re.escape(self.title).replace("…", r"\w*")
+
+    @property
+    def lesson(self):
+        return re.search(r"^- \*\*Lesson:\*\* \[(\d\d), (.+)\]\((.+)#.+\)$", self.body, re.M)
+
+
+ENTRIES = [
+    Entry(part.partition("\n")[0], *entry.split("\n", 1))
+    for part in PAGE.split("\n## ")[1:]
+    for entry in part.split("\n### ")[1:]
+]
+PROVOKED = [entry for entry in ENTRIES if entry.lesson]
+UNFINISHED = "Not finished: run the training cell again"
+# Whole messages as Python and the libraries word them, with the entry that each is to find.
+UNPROVOKED = {
+    "NameError: name 'batchlab' is not defined": "NameError: name '…' is not defined",
+    "AttributeError: partially initialized module 'torch' has no attribute 'fx' (most likely due "
+    "to a circular import)": "partially initialized module",
+    "RuntimeError: Loading torch was stopped halfway, and Python cannot take it up again.": (
+        "Loading … was stopped halfway"
+    ),
+    "KeyboardInterrupt: ": "KeyboardInterrupt",
+    "AssertionError: Keras has not finished: run the training cell again.": UNFINISHED,
+    "ValueError: as_list() is not defined on an unknown TensorShape.": (
+        "as_list() is not defined on an unknown TensorShape"
+    ),
+    "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
+    "__init__.py)": "cannot import name 'TF…' from 'transformers'",
+}
+OTHER_WORDS = {
+    "NameError": "NameError: name '…' is not defined",
+    "name 'tokenizer' is not defined": "NameError: name '…' is not defined",
+    "module transformers has no attribute TFAutoModel": "module transformers has no attribute TF…",
+    "GPT2Tokenizer has no attribute batch_encode_plus": "has no attribute …encode_plus",
+    "Can\u2019t pickle <function <lambda> at 0x10be4f>": "Can't pickle <function <lambda>",
+    "unable to create tensor": "Unable to create tensor, you should probably activate truncation "
+    "and/or padding",
+    "must match the size of tensor b (1024)": "The size of tensor a (602) must match the size of "
+    "tensor b (512)",
+    "gpt-2 never stops": "A fine-tuned GPT-2 never stops generating",
+    "tf.function retracing": "A tf.function keeps retracing",
+}
+TRACEBACK = """---------------------------------------------------------------------------
+{kind}                              Traceback (most recent call last)
+Cell In[7], line 2
+      1 assert trained, "Not finished: run the training cell again."
+----> 2 loss = model(**next(iter(loader))).loss
+
+File /env/site-packages/torch/utils/data/dataloader.py:741, in _BaseDataLoaderIter.__next__(self)
+
+{message}"""
+
+
+def section_of(entry):
+    """The code and the printed text under the heading that the entry links to."""
+    number, heading, _ = entry.lesson.groups()
+    code, printed, current = "", "", None
+    for cell in read_lesson(number).cells:
+        if cell.cell_type == "markdown":
+            current = [current, *re.findall("^## (.+)", cell.source, re.M)][-1]
+        elif current == heading:
+            code += cell.source + "\n"
+            printed += " ".join(output.get("text", "") for output in cell.outputs) + "\n"
+    return code, printed
+
+
+def test_each_entry_has_a_cause_and_a_remedy_and_says_whether_a_lesson_provokes_it():
+    assert len(ENTRIES) == PAGE.count("\n###") == len({entry.title for entry in ENTRIES})
+    assert len(PROVOKED) == PAGE.count("**Lesson:**") >= 38
+    assert all(re.match(r"\n- \*\*Cause:\*\* .+\n- \*\*Remedy:", e.body, re.S) for e in ENTRIES)
+    assert {entry.title for entry in ENTRIES if not entry.lesson} == set(UNPROVOKED.values())
+
+
+@pytest.mark.parametrize("entry", PROVOKED, ids=lambda entry: entry.title)
+def test_an_entry_is_provoked_in_the_section_that_it_names(entry):
+    code, printed = section_of(entry)
+    if entry.part == "Silent symptoms":
+        assert "assert " in code
+    else:
+        assert re.search(entry.pattern, " ".join(printed.split()))
+
+
+def test_the_courses_own_messages_are_quoted_as_they_are(monkeypatch):
+    monkeypatch.setattr(libraries, "_unfinished", {"torch"})
+    with pytest.raises(RuntimeError) as raised:
+        libraries.refuse_half_imported()
+    assert any(f"RuntimeError: {raised.value}".startswith(message) for message in UNPROVOKED)
+    cells = [cell for path in lesson_paths() for cell in read_lesson(path.name[:2]).cells]
+    said = re.findall(r'assert \w+, "(.*training cell.*)"', "\n".join(c.source for c in cells))
+    assert said and all(UNFINISHED.lower() in message.lower() for message in said)
+
+
+def test_each_link_opens_the_section_that_it_names(site):
+    @cache
+    def parsed(path):
+        return BeautifulSoup((site / "docs" / path).read_bytes(), "html.parser")
+
+    links = parsed("errors.html").select("article a[href*='notebooks/']")
+    for entry, link in zip(PROVOKED, links, strict=True):
+        number, heading, _ = entry.lesson.groups()
+        path, _, anchor = link["href"].partition("#")
+        assert path == f"../notebooks/{lesson_paths(number)[0].stem}.html"
+        assert parsed(path).find(id=anchor).h2.text.removesuffix("¶") == heading
+
+
+def with_other_numbers(text):
+    return re.sub(r"\b\d+\b", lambda number: str(3 * int(number[0]) + 7), text)
+
+
+def as_raised(entry):
+    """The lesson's own whole message, from the exception's name on, with its line breaks."""
+    messages = re.split(r"\n(?=\w+Error: )|\n\n", section_of(entry)[1])
+    return next(text for text in messages if re.search(entry.pattern, " ".join(text.split())))
+
+
+def whole_messages():
+    provoked = [entry for entry in PROVOKED if entry.part != "Silent symptoms"]
+    return {as_raised(entry): entry.title for entry in provoked} | UNPROVOKED
+
+
+def test_each_entry_opens_from_the_search_box_as_a_learner_would_paste_it(site, page):
+    pasted = {title: with_other_numbers(text) for text, title in whole_messages().items()}
+    page.set_viewport_size({"width": 1100, "height": 500})
+    page.goto((site / "index.html").as_uri())
+    for entry in ENTRIES:
+        page.get_by_label("Search", exact=True).fill(pasted.get(entry.title, entry.title))
+        page.keyboard.press("Enter")
+        page.wait_for_function("document.querySelector('.search-summary')?.innerText")
+        first = page.locator("ul.search a").first
+        assert first.all_text_contents() == [entry.title]
+        first.click()
+        heading = page.locator("section:target > h3")
+        assert heading.text_content() == f"{entry.title}¶"
+        expect(heading).to_be_in_viewport(ratio=0.9)
+
+
+@pytest.fixture
+def search(site, page):
+    """The title and link of each result. One page serves every query, which is much quicker."""
+    page.goto((site / "search.html").as_uri())
+    results = page.locator("#search-results")
+
+    def ask(query):
+        results.evaluate("(box, q) => { box.replaceChildren(); Search.performSearch(q); }", query)
+        page.wait_for_function("document.querySelector('.search-summary').innerText")
+        return results.locator("a").evaluate_all("(found) => found.map((a) => [a.text, a.href])")
+
+    return ask
+
+
+def test_a_heading_a_part_of_a_message_or_a_whole_traceback_finds_its_entry_first(search):
+    queries = {entry.title: entry.title for entry in ENTRIES} | OTHER_WORDS
+    for message, title in whole_messages().items():
+        queries[TRACEBACK.format(kind=message.partition(":")[0], message=message)] = title
+    for query, title in queries.items():
+        assert [text for text, _ in search(query)[:1]] == [title], query
+
+
+def test_another_message_finds_no_entry(search):
+    for query in (
+        "AttributeError: 'NoneType' object has no attribute 'shape'",
+        "ImportError: cannot import name 'AdamW' from 'transformers'",
+        "RuntimeError: CUDA out of memory",
+        "512",
+        "<img src=x> (",
+    ):
+        assert not [link for _, link in search(query) if "errors.html#" in link], query
+
+
+def test_a_topic_still_finds_its_lesson_first(search):
+    for topic in ("padding", "packing", "truncation", "shuffle", "workers", "masks"):
+        assert "/notebooks/" in search(topic)[0][1], topic
