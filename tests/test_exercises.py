@@ -1,6 +1,8 @@
 """Each check accepts its solution and another right answer, and rejects plausible wrong ones."""
 
+import importlib
 import math
+import pkgutil
 from collections import Counter
 from itertools import pairwise
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 from sklearn.metrics import matthews_corrcoef
 
+import answers
 from batchlab import exercise
 from batchlab.course.exercises import NAMES
 
@@ -256,6 +259,8 @@ ANSWERS = {
         lambda y, e: each_nth(y, e)[::-1],
     ],
 }
+for subject in pkgutil.iter_modules(answers.__path__):
+    ANSWERS |= importlib.import_module(f"answers.{subject.name}").ANSWERS
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -291,5 +296,5 @@ def test_hint_and_solution_are_printed(capsys):
     exercise("truncate").hint()
     exercise("truncate").solution()
     assert "Leave a row that fits" in (out := capsys.readouterr().out) and "def truncate(" in out
-    with pytest.raises(ValueError, match="Use one of: count_padding"):
+    with pytest.raises(ValueError, match="Use one of: .*count_padding"):
         exercise("padding")

@@ -1,0 +1,1 @@
+"""For each exercise of a subject: another right answer, and then wrong ones."""
