@@ -40,6 +40,7 @@ LAYOUTS = {
     "padded": {},
     "left": {"padding_side": "left"},
     "packed": {"layout": "packed", "row_length": 12},
+    "flat": {"layout": "flat"},
 }
 
 

@@ -25,6 +25,8 @@ SHAPES = [
     {"max_tokens": 40},
     {"batch_size": 2, "layout": "packed", "row_length": 24},
     {"max_tokens": 50, "layout": "packed", "row_length": 16},
+    {"batch_size": 4, "layout": "flat"},
+    {"max_tokens": 40, "layout": "flat"},
 ]
 
 

@@ -41,6 +41,8 @@ def test_logits_loss_and_gradients(family, lora, task):
             continue
         told = one_batch(rows, model=model if lora else model.config, **layout)
         assert_like_alone(model, task, rows, told)
+        if name == "flat":
+            batchlab.prepare_for_flat(model)
         if not (name == "packed" and per_example):  # the model's own call is right too
             expected = loss_alone(task, logits_alone(model, rows), rows)
             torch.testing.assert_close(model(**told).loss, expected, atol=1e-4, rtol=1e-4)
@@ -51,10 +53,13 @@ def test_eager_attention_and_half_precision(family):
     task = tasks_of(family)[-1]
     rows, model = examples(task), small_model(family, task, attn_implementation="eager")
     assert_like_alone(model, task, rows, one_batch(rows, **PACKED))
+    assert_like_alone(model, task, rows, one_batch(rows, layout="flat"))
+    assert model.config._attn_implementation == "eager"
     exact = batchlab.torch_loss(model, one_batch(rows)).item()
     for kind in (torch.float16, torch.bfloat16):
-        loss = batchlab.torch_loss(model.to(kind), one_batch(rows, **PACKED))
-        assert loss.item() == pytest.approx(exact, rel=0.02)
+        for layout in (PACKED, LAYOUTS["flat"]):
+            loss = batchlab.torch_loss(model.to(kind), one_batch(rows, **layout))
+            assert loss.item() == pytest.approx(exact, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,10 @@ def test_a_model_that_cannot_share_rows_is_refused_or_given_padded_ones(
     model, rows = small_model(family, task, **options), examples(task)
     with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take packed.*{cause}"):
         one_batch(rows, model=model, **PACKED)
+    with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take flat.*{cause}"):
+        one_batch(rows, model=model, layout="flat")
+    with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take flat.*{cause}"):
+        batchlab.prepare_for_flat(model)(**one_batch(rows, layout="flat"))
     for layout in LAYOUTS.values():
         assert_like_alone(model, task, rows, one_batch(rows, **layout))
 
@@ -90,6 +99,8 @@ def test_a_head_of_ones_own_is_not_taken_for_the_stock_one():
     model, rows = MeanPooling(small_model("bert", "classify").config).eval(), examples("classify")
     for layout in LAYOUTS.values():
         assert_like_alone(model, "classify", rows, one_batch(rows, **layout))
+    with pytest.raises(ValueError, match="MeanPooling cannot take flat rows.*forward of its own"):
+        batchlab.prepare_for_flat(model)
 
 
 def test_a_decoders_classifier_finds_the_last_token_whatever_the_pad_id():

@@ -5,9 +5,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
-from unittest import mock
 
-from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from tools.execution import STORED, execute
@@ -29,7 +27,4 @@ def pip(environment: Path, *arguments: str) -> None:
 def execute_in(environment: Path, notebook: NotebookNode, folder: Path) -> None:
     """Run the notebook on the sample, with that environment's Python as its kernel."""
     path = f"{program(environment).parent}{os.pathsep}{os.environ['PATH']}"
-    # nbclient's stand-in for an output widget writes to the socket on which it awaits the cell's
-    # reply, and on a busy machine it can then miss that reply. No widget's output is kept here.
-    with mock.patch.object(NotebookClient, "on_comm_open_jupyter_widget", return_value=None):
-        execute(notebook, folder, STORED | {"PATH": path}, python=program(environment))
+    execute(notebook, folder, STORED | {"PATH": path}, python=program(environment))

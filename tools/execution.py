@@ -6,9 +6,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.output_widget import OutputWidget
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = ROOT / "notebooks"
@@ -47,7 +49,10 @@ def execute(
     )
     kernel: Any = client.create_kernel_manager()
     kernel.kernel_spec.argv[0] = str(python)
-    client.execute(cwd=str(folder), env={**os.environ, **(settings or {})})
+    # nbclient's stand-in for an output widget writes to the socket on which it awaits the cell's
+    # reply, and on a busy machine it can then miss that reply. The kernel needs no such message.
+    with mock.patch.object(OutputWidget, "send"):
+        client.execute(cwd=str(folder), env={**os.environ, **(settings or {})})
 
 
 def evaluate(

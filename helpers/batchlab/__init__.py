@@ -13,6 +13,7 @@ from batchlab.files.conll import read_conll
 from batchlab.files.table import read_table
 from batchlab.files.writing import write_table
 from batchlab.frameworks.adapters import to_dataloader, to_tf_dataset
+from batchlab.frameworks.flat_models import prepare_for_flat
 from batchlab.frameworks.keras_models import (
     load_keras_backbone,
     load_keras_classifier,
@@ -40,6 +41,7 @@ __all__ = [
     "load_keras_masked_lm",
     "predict",
     "predict_torch",
+    "prepare_for_flat",
     "read_conll",
     "read_table",
     "setup",

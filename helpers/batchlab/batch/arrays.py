@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 IGNORED = -100
+# The shape of a flat batch's attention mask. It fits no row, so stock attention raises on it,
+# where with no mask it might let the examples read each other.
+EMPTY_MASK = (1, 1, 0, 0)
 Batch = dict[str, np.ndarray]
 KERAS_NAMES = {
     "input_ids": "token_ids",

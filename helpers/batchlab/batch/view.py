@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, Batch, as_arrays
+from batchlab.batch.arrays import EMPTY_MASK, IGNORED, Batch, as_arrays
 from batchlab.batch.special_tokens import SpecialTokens, special_tokens
 from batchlab.batch.tasks import PER_EXAMPLE, PER_TOKEN, task_of
 
@@ -82,6 +82,8 @@ class View:
     def real(self) -> np.ndarray:
         """The cells that are not padding. Where the ids can tell, they overrule the mask."""
         positions = self.positions
+        if self.flat:
+            return np.arange(self.ids.size)[None] < self.arrays["cu_seq_lens_q"][-1]
         if self._stated_starts is not None and positions is not None:
             return self._stated_starts | (np.diff(positions, prepend=positions[:, :1]) == 1)
         if self.tokens.pad is None:
@@ -133,6 +135,16 @@ class View:
         """Some row holds several examples, or is laid out so that it could."""
         return self._stated_starts is not None or bool(self.starts.sum(axis=1).max() > 1)
 
+    @property
+    def flat(self) -> bool:
+        """It is one row, with its examples' boundaries beside it."""
+        return len(self.ids) == 1 and np.ndim(self.arrays.get("cu_seq_lens_q", 0)) == 1
+
+    @property
+    def guarded(self) -> bool:
+        """It is flat, and only attention that reads the boundaries can run it."""
+        return self.flat and np.shape(self.arrays.get("attention_mask", 0)) == EMPTY_MASK
+
     def by_example(self, cells: np.ndarray) -> list[np.ndarray]:
         """Each example's part of an array that has a value for each cell."""
         return np.split(cells[self.real], np.cumsum(self.lengths)[:-1])
@@ -173,11 +185,14 @@ class View:
             return self.token_mask != self.real
         if self.pair_mask is not None:
             return self.pair_mask.any(axis=1) != self.real
-        return np.full(self.ids.shape, "attention_mask" in self.arrays)  # it fits no cell
+        fits_no_cell = "attention_mask" in self.arrays and not self.guarded
+        return np.full(self.ids.shape, fits_no_cell)
 
     @cached_property
     def sees_others(self) -> np.ndarray:
         """The tokens that may attend to another example."""
+        if self.guarded:
+            return np.zeros(self.ids.shape, bool)
         if self.pair_mask is None or not self.packed:
             return self.real & (self.starts.sum(axis=1, keepdims=True) > 1)
         strangers = (self.owner[:, :, None] != self.owner[:, None, :]) & self.real[:, None, :]
@@ -185,6 +200,8 @@ class View:
 
     @cached_property
     def _stated_starts(self) -> np.ndarray | None:
+        if self.flat:
+            return np.isin(np.arange(self.ids.size), self.arrays["cu_seq_lens_q"][:-1])[None]
         if "example_starts" not in self.arrays:
             return None
         starts = np.zeros(self.ids.shape, bool)

@@ -1,4 +1,4 @@
-"""`Batches`: a tokenised dataset as padded or packed NumPy batches."""
+"""`Batches`: a tokenised dataset as padded, packed or flat NumPy batches."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from batchlab.batch.special_tokens import SpecialTokens, special_tokens
 from batchlab.batching.columns import read_columns
 from batchlab.batching.cursor import Cursor
 from batchlab.batching.fitting import choose_side, choose_task, refuse_misfit
+from batchlab.batching.flat import flat
 from batchlab.batching.packed import packed
 from batchlab.batching.padded import padded, round_up
 from batchlab.batching.plan import BatchPlan, ByBudget, ByCount, Packed
@@ -29,8 +30,9 @@ class Batches:
 
     Give `tokenizer` or `pad_id`. Give `batch_size`, the rows of the array, or `max_tokens`, a bound
     on its rows times its width. `order` is "sequential", "shuffled" or "bucketed". `layout` is
-    "padded", or "packed" with several examples in each row of `row_length`. `model`, a model or
-    its config, settles masks and positions. `task` is inferred from the labels if left out.
+    "padded", "packed" with several examples in each row of `row_length`, or "flat" with the
+    `batch_size` examples of a padded batch in one row. `model`, a model or its config, settles
+    masks and positions. `task` is inferred from the labels if left out.
     """
 
     def __init__(
@@ -61,9 +63,11 @@ class Batches:
         self.row_length = None if row_length is None else whole_number("row_length", row_length, 1)
         self.pad_to_multiple_of = whole_number("pad_to_multiple_of", pad_to_multiple_of, 1)
         self.order = one_of("order", order, ("sequential", "shuffled", "bucketed"))
-        self.layout = one_of("layout", layout, ("padded", "packed"))
+        self.layout = one_of("layout", layout, ("padded", "packed", "flat"))
         if (layout == "packed") != (row_length is not None):
             raise ValueError("layout='packed' and row_length go together. Give both or neither.")
+        if layout == "flat" and pad_to_multiple_of > 1:
+            raise ValueError("A flat batch has no padding. Leave pad_to_multiple_of out.")
 
         columns, traits = read_columns(dataset), None if model is None else traits_of(model)
         lengths = columns["input_ids"].sizes
@@ -103,8 +107,14 @@ class Batches:
         """How many rows no rank gets in the latest pass, or in the first if none has started."""
         return self.cursor.left_over
 
+    def distinct_ids(self) -> np.ndarray:
+        """Every token id that a batch may hold, the pad id among them."""
+        return np.unique(self._store.per_token["input_ids"])
+
     def _choose_layout(self, traits: Traits | None) -> Callable[[TokenStore, BatchPlan], Batch]:
         first = traits.first_position if traits else 0
+        if self.layout == "flat":
+            return partial(flat, first_position=first)
         if self.row_length:
             causal = traits.causal if traits else self.task == "causal_lm"
             return partial(packed, row_length=self.row_length, causal=causal, first_position=first)
@@ -124,6 +134,8 @@ class Batches:
         if self.max_tokens:
             widths = round_up(lengths, self.pad_to_multiple_of)
             _refuse_long_rows(lengths, widths, "max_tokens", self.max_tokens)
+            if self.layout == "flat":
+                return Packed(lengths, self.max_tokens, 1, *shared)
             return ByBudget(widths, self.max_tokens, *shared)
         assert self.batch_size
         return ByCount(lengths, self.batch_size, *shared)

@@ -75,7 +75,7 @@ def to_tf_dataset(batches: Source, *, keep: Sequence[str] = ()) -> tf.data.Datas
     if unknown := set(keep) - set(first):
         raise ValueError(f"keep names {sorted(unknown)}, but the columns are {list(first)}.")
 
-    per_token = np.shape(first.get("labels")) == first["input_ids"].shape
+    per_token = np.shape(first.get("labels", 0)) == first["input_ids"].shape
     task = batches.task or ("tag" if per_token else "classify")
 
     def convert(batch: Batch) -> Any:

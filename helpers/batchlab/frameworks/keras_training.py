@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from batchlab.arguments import whole_number
+from batchlab.arguments import one_of, whole_number
+from batchlab.batch.tasks import TASKS
+from batchlab.batching.cursor import preview
 
 if TYPE_CHECKING:
     import keras
@@ -12,9 +14,17 @@ if TYPE_CHECKING:
 
 
 def train_keras(
-    model: keras.Model, dataset: tf.data.Dataset, *, learning_rate: float, epochs: int = 1
+    model: keras.Model,
+    dataset: tf.data.Dataset,
+    *,
+    learning_rate: float,
+    epochs: int = 1,
+    task: str | None = None,
 ) -> list[float]:
-    """Fine-tune through `fit` with the recipe of `train_torch`. Returns each step's loss."""
+    """Fine-tune through `fit` with the recipe of `train_torch`. Returns each step's loss.
+
+    The loss is cross-entropy, unless `task` is "multi_label" or "regress".
+    """
     import keras
     from tqdm import tqdm
 
@@ -32,14 +42,11 @@ def train_keras(
         def __call__(self, step: tf.Tensor) -> tf.Tensor:
             return keras.ops.where(step < warmup, rising(step), falling(step - warmup))
 
-    loss = keras.losses.SparseCategoricalCrossentropy(
-        from_logits=True, reduction="mean_with_sample_weight"
-    )
     optimizer = keras.optimizers.AdamW(
         WarmUpThenDecay(), weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0
     )
     # XLA would compile again for every new width.
-    settings = {"loss": loss, "metrics": [], "jit_compile": False}
+    settings = {"loss": _loss_for(task, dataset), "metrics": [], "jit_compile": False}
     model.compile(optimizer=optimizer, **settings)
     losses = []
     with tqdm(total=steps, leave=False) as progress:
@@ -53,3 +60,21 @@ def train_keras(
         model.fit(dataset, epochs=epochs, shuffle=False, verbose=0, callbacks=[recorder])
     model.compile(optimizer="adamw", **settings)  # a local schedule class could not be saved
     return losses
+
+
+def _loss_for(task: str | None, dataset: tf.data.Dataset) -> keras.losses.Loss:
+    import keras
+
+    parts = dataset.element_spec
+    if task is None and isinstance(parts, tuple) and parts[1].dtype.is_floating:
+        with preview():
+            labels = next(iter(dataset))[1].numpy()
+        if (labels % 1).any():  # cross-entropy would round them down to classes
+            raise ValueError("The labels are not whole numbers. For scores, pass task='regress'.")
+    if task and one_of("task", task, TASKS) == "regress":
+        return keras.losses.MeanSquaredError()
+    if task == "multi_label":
+        return keras.losses.BinaryCrossentropy(from_logits=True)
+    return keras.losses.SparseCategoricalCrossentropy(
+        from_logits=True, reduction="mean_with_sample_weight"
+    )

@@ -45,15 +45,16 @@ def predict(model: Any, batches: Any) -> Predictions:
     if source.world_size > 1 and source.order != "sequential":
         raise ValueError("Shuffled ranks leave rows out. Use order='sequential' to predict.")
     plans = list(source.cursor.plans(Position(0)))
-    predictions, scores = [], []
+    answers: list[tuple[Any, ...]] = []  # each example's prediction and scores
     with evaluating(model):
         for batch in source.build(plans):
             view, logits = _run(model, source, batch)
-            for found, part in zip((predictions, scores), _decide(view.task, logits), strict=True):
-                found += list(part) if view.task in PER_EXAMPLE else view.by_example(part)
+            split: Any = list if view.task in PER_EXAMPLE else view.by_example
+            answers += zip(*map(split, _decide(view.task, logits)), strict=True)
     rows = np.concatenate([plan.rows for plan in plans])
-    order, gather = np.argsort(rows), np.array if view.task in PER_EXAMPLE else list
-    return Predictions(*(gather([x[n] for n in order]) for x in (predictions, scores)), rows[order])
+    gather: Any = np.array if view.task in PER_EXAMPLE else list
+    predictions, scores = zip(*(answers[n] for n in np.argsort(rows)), strict=True)
+    return Predictions(gather(predictions), gather(scores), np.sort(rows))
 
 
 def predict_torch(model: Any, batches: Iterable[Mapping[str, Any]]) -> tuple[np.ndarray, ...]:

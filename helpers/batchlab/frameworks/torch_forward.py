@@ -1,8 +1,8 @@
 """Logits and losses that equal those of each example run alone, for any model and layout.
 
 A batch padded on the right goes to the model as it is. Packed rows go to the families that
-`models.traits` lists, with the mask and positions that the model needs. Anything else is first
-laid out again, one example to a row.
+`models.traits` lists, with the mask and positions that the model needs, and a flat row goes to
+them with `models.flat_attention`. Anything else is first laid out again, one example to a row.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchlab.arguments import one_of
-from batchlab.batch.arrays import Batch
+from batchlab.batch.arrays import EMPTY_MASK, Batch
 from batchlab.batch.tasks import PER_EXAMPLE, PER_TOKEN, TASKS
 from batchlab.batch.view import View, view_of
 from batchlab.batching.packed import blocked_pairs
@@ -92,7 +92,12 @@ def logits_of(traits: Traits, view: View, cells: np.ndarray | None = None) -> to
     if view.packed:
         if not traits.stock or traits.cannot_share_rows(longest):
             return _laid_out_again(traits, view, cells)
-        arrays["attention_mask"] = np.where(blocked_pairs(view.owner, traits.causal), -np.inf, 0)
+        if view.flat and view.real.all():
+            arrays["attention_mask"] = np.zeros(EMPTY_MASK)
+        else:
+            arrays["attention_mask"] = np.where(
+                blocked_pairs(view.owner, traits.causal), -np.inf, 0
+            )
         arrays["position_ids"] = view.offsets + traits.first_position
     elif not (view.real.all() if traits.sees_padding else view.real[:, 0].all()):
         return _laid_out_again(traits, view, cells)
@@ -109,8 +114,34 @@ def logits_of(traits: Traits, view: View, cells: np.ndarray | None = None) -> to
 
 
 def run(traits: Traits, view: View, arrays: Batch, cells: np.ndarray | None = None) -> Any:
-    """Call the model on `arrays`, with their mask and positions as they are."""
+    """Call the model on `arrays` as they are, or on a flat row as a prepared model takes it."""
+    mask = arrays.get("attention_mask")
     inputs = {name: _tensor(traits, arrays[name]) for name in arrays.keys() & traits.input_names}
+    if not view.flat or not (traits.prepared if mask is None else mask.shape == EMPTY_MASK):
+        return _call(traits, view, arrays, inputs, cells)
+    from batchlab.models.flat_attention import using_flat_attention
+
+    traits.refuse_flat(int(view.lengths.max()))
+    with using_flat_attention(traits):
+        return _call(traits, view, arrays, inputs | flat_inputs(traits, view), cells)
+
+
+def flat_inputs(traits: Traits, view: View) -> dict[str, Any]:
+    """What keeps a flat row's examples apart. A mask of four axes stops the model making one."""
+    from batchlab.models.flat_attention import groups_for
+
+    if not view.real.all():
+        raise ValueError("This flat batch has tokens after its last boundary. Leave it unpadded.")
+    return {
+        "flat_groups": groups_for(traits, view.lengths),
+        "attention_mask": _tensor(traits, np.zeros(EMPTY_MASK)),
+        "position_ids": _tensor(traits, view.offsets + traits.first_position),
+    } | ({"use_cache": False} if traits.causal else {})
+
+
+def _call(
+    traits: Traits, view: View, arrays: Batch, inputs: dict[str, Any], cells: np.ndarray | None
+) -> Any:
     if traits.takes_choices:
         inputs = {name: x.unflatten(0, (-1, view.choices)) for name, x in inputs.items()}
     if traits.tasks == ("seq2seq",) and "labels" in arrays:  # it makes the decoder's input of them

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from batchlab.batch.arrays import Batch
+from batchlab.batch.arrays import EMPTY_MASK, Batch
 from batchlab.batching.plan import BatchPlan
 
 
@@ -47,8 +47,25 @@ class PlannedDataset(Dataset):
         return next(self.batches.build([plan]))
 
 
+class EmptyMask(torch.Tensor):
+    """A flat batch's mask, which says why when stock attention fails on it."""
+
+    @classmethod
+    def __torch_function__(cls, *call: Any, **named: Any) -> Any:
+        try:
+            return super().__torch_function__(*call, **named)
+        except RuntimeError as error:
+            raise ValueError(
+                "This flat batch needs attention that keeps its examples apart. Call "
+                "batchlab.prepare_for_flat(model) first, or use batchlab.torch_loss."
+            ) from error
+
+
 def to_tensors(batch: Batch) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(values) for name, values in batch.items()}
+    tensors = {name: torch.from_numpy(values) for name, values in batch.items()}
+    if "attention_mask" in batch and batch["attention_mask"].shape == EMPTY_MASK:
+        tensors["attention_mask"] = tensors["attention_mask"].as_subclass(EmptyMask)
+    return tensors
 
 
 class BatchLoader(DataLoader):
@@ -62,7 +79,13 @@ class BatchLoader(DataLoader):
                 "This loader's sampler was replaced, which would split the batches a second time. "
                 "Give Batches rank and world_size, and Lightning use_distributed_sampler=False."
             )
-        yield from self.dataset.batches.cursor.run(self._fetch)
+        if self.num_workers or self.pin_memory:
+            yield from self.dataset.batches.cursor.run(self._fetch)
+        else:  # DataLoader's own steps for each batch cost more than making the batch
+            yield from self.dataset.batches.cursor.run(self._build)
+
+    def _build(self, plans: Iterator[BatchPlan]) -> Iterator[dict[str, torch.Tensor]]:
+        return map(self.collate_fn, self.dataset.batches.build(plans))
 
     def _fetch(self, plans: Iterator[BatchPlan]) -> Iterator[dict[str, torch.Tensor]]:
         self.sampler.plans = plans

@@ -6,6 +6,8 @@ from batchlab.arguments import whole_number
 from batchlab.frameworks.adapters import source_of
 from batchlab.frameworks.torch_forward import torch_loss
 
+DECAY = 0.01
+
 
 def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int = 1) -> list[float]:
     """Fine-tune with AdamW, 10% warm-up, linear decay and clipping. Returns each step's loss."""
@@ -13,20 +15,23 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
     from tqdm import tqdm
     from transformers import get_linear_schedule_with_warmup
 
+    from batchlab.frameworks.used_rows import only_used_rows
+
     steps = whole_number("epochs", epochs, 1) * len(batches)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=learning_rate, fused=True)
-    schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    task = stated_task(batches)
-    model.train()
-    losses = []
-    for batch in tqdm((b for _ in range(epochs) for b in batches), total=steps, leave=False):
-        loss = torch_loss(model, batch, task=task)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-        losses.append(loss.detach())
+    task, losses = stated_task(batches), []
+    with only_used_rows(model, batches) as decays:
+        weights = list(model.train().parameters())
+        optimizer = torch.optim.AdamW(weights, learning_rate, weight_decay=DECAY, fused=True)
+        schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+        for batch in tqdm((b for _ in range(epochs) for b in batches), total=steps, leave=False):
+            loss = torch_loss(model, batch, task=task)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
+            decays.append(1 - schedule.get_last_lr()[0] * DECAY)
+            schedule.step()
+            optimizer.zero_grad()
+            losses.append(loss.detach())
     model.eval()
     return [loss.item() for loss in losses]
 

@@ -15,7 +15,16 @@ FAMILIES = {
     **dict.fromkeys(["llama", "gpt_neox", "mistral", "qwen2", "qwen3", "gemma", "phi"], "rotary"),
 }
 # These mix tokens outside attention, or pool the last column, so no mask hides their padding.
-SEES_PADDING = {"convbert", "fnet", "funnel", "mobilebert", "nystromformer", "xlnet", "yoso"}
+SEES_PADDING = {
+    "canine",
+    "convbert",
+    "fnet",
+    "funnel",
+    "mobilebert",
+    "nystromformer",
+    "xlnet",
+    "yoso",
+}
 # The end of a model's class name, and the tasks that such a head serves.
 HEADS = {
     "ForSequenceClassification": PER_EXAMPLE,
@@ -31,6 +40,7 @@ PROBLEM_TYPES = {
     "multi_label_classification": "multi_label",
     "regression": "regress",
 }
+FLAT_ATTENTION = "batchlab_flat"
 TOKEN_INPUTS = ("input_ids", "token_type_ids", "attention_mask", "position_ids")
 
 
@@ -154,6 +164,15 @@ class Traits:
         adapter = getattr(model, "active_peft_config", None)
         return model is self.core or (adapter is not None and not adapter.is_prompt_learning)
 
+    @property
+    def prepared(self) -> bool:
+        """`prepare_for_flat` has been called on it."""
+        return hasattr(getattr(self.core, "forward", None), "takes_flat_batches")
+
+    @property
+    def device(self) -> Any:
+        return next(self.model.parameters()).device
+
     def pooling_pad_id(self, rows: int) -> int:
         """A decoder's classifier finds the end of a row by this id, and not by the mask."""
         if self.config.pad_token_id is None and rows > 1:
@@ -174,9 +193,15 @@ class Traits:
             return f"it is not one of the tested families ({', '.join(FAMILIES)})"
         if longest_example > (self._setting("sliding_window") or longest_example):
             return f"an example is longer than its sliding window of {self.config.sliding_window}"
-        if self._setting("_attn_implementation") not in (None, "eager", "sdpa"):
+        if self._setting("_attn_implementation") not in (None, "eager", "sdpa", FLAT_ATTENTION):
             return f"its attention is {self.config._attn_implementation!r}, not sdpa or eager"
         return None
+
+    def refuse_flat(self, longest_example: int) -> None:
+        own = "it has a forward of its own, prompt tuning or compiled code"
+        if cause := self.cannot_share_rows(longest_example) or (None if self.stock else own):
+            raise ValueError(f"{self.name} cannot take flat rows: {cause}. Use layout='padded'.")
+        self.refuse_long(longest_example)
 
     def refuse_config(self) -> None:
         if self.model is self.config:
