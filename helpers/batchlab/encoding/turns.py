@@ -10,6 +10,8 @@ mark at the end of each message. Without its marks the second text must equal th
                                                            |---- turn ------|
 """
 
+# ruff: noqa: RUF071 (commonprefix is given text here, and no paths)
+
 import re
 from collections.abc import Mapping, Sequence
 from os.path import commonprefix

@@ -11,14 +11,27 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.batch.special_tokens import token_name
+from batchlab.batch.sequences import WRITING, text_task, with_task
 from batchlab.batch.tasks import TASKS
 from batchlab.batch.view import View, view_of
-from batchlab.pictures.canvas import PALETTE, add_legend, drawable, listed, name_axes, new_picture
+from batchlab.pictures import transcript
+from batchlab.pictures.canvas import add_legend, drawable, listed, name_axes, new_picture
+from batchlab.pictures.cells import (
+    COLOURS,
+    PADDING,
+    PADDING_TARGET,
+    SPECIAL_TARGET,
+    TARGET,
+    Side,
+    cell_kinds,
+    cell_words,
+    label_name,
+    sides_of,
+)
 
 WIDEST_WITH_TEXT = 20
 LONGEST_WORD = 11
-REAL, SPECIAL, PADDING, MASKED, IGNORED_LABEL = range(5)  # the order of the palette
+MOST_WRITTEN = 2000
 
 
 def show_batch(
@@ -29,44 +42,54 @@ def show_batch(
     label_names: Sequence[str] | None = None,
     max_rows: int = 64,
     task: str | None = None,
+    max_tokens: int | None = None,
 ) -> Figure:
-    """Draw any batch: a row an example, a cell a token. Narrow batches show their tokens too."""
+    """Draw any batch: a row an example, a cell a token. Narrow batches show their tokens too.
+
+    Under a wider grid, the first `max_tokens` tokens are written out. Left out, that is 2,000 for
+    a model that writes text or for up to four rows, and otherwise none.
+    """
     view = view_of(batch, tokenizer, task and one_of("task", task, TASKS))
-    kinds = _cell_kinds(view)
-    rows, width = kinds.shape
-    shown = min(rows, whole_number("max_rows", max_rows, 1))
+    end = getattr(tokenizer, "eos_token_id", None)
+    view = with_task(view, task or text_task([view.arrays], view.task, end))
+    sides = sides_of(view, tokenizer)
+    shown = min(len(view.ids), whole_number("max_rows", max_rows, 1))
+    width = max(side.kinds.shape[1] for side in sides)
     with_text = width <= WIDEST_WITH_TEXT and shown <= 16
+    if max_tokens is None:
+        max_tokens = MOST_WRITTEN * (view.task in (*WRITING, "generate") or shown <= 4)
+    text = None
+    if whole_number("max_tokens", max_tokens, 0) and not with_text:
+        text = transcript.lay_out(sides, shown, max_tokens, tokenizer, label_names)
+
     row_height = 0.16 if shown <= 16 else 0.07
     if with_text:
         row_height = 0.34 if view.token_labels is None else 0.48
-    size = f"{rows} row{'s' * (rows > 1)} of {width} token{'s' * (width > 1)}"
-    padding = f"{size}: {(kinds == PADDING).mean():.0%} is padding"
+    heights = [row_height * shown] * len(sides)
+    heights += [transcript.LINE_INCHES * text.lines] if text else []
     inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
-    wrong = view.wrongly_masked
-    description = f"A grid of {rows} by {width} cells, by kind: {_census(kinds)}"
-    if wrong.any():
-        description += f". Crosses mark {wrong.sum()} cells where the attention mask is wrong"
-    height = 1.55 + row_height * shown
-    figure, (panel,) = new_picture(title or padding, description, height, inches)
-    _paint(panel, kinds[:shown], outlined=width <= 130)
-    name_axes(panel, "position (tokens)", "row" if shown == rows else f"first {shown} rows")
-    if with_text:
-        _write_tokens(panel, view, shown, tokenizer, label_names)
-    if view.packed:
-        ys, xs = np.nonzero(view.starts[:shown])
-        panel.vlines(xs - 0.5, ys - 0.5, ys + 0.5, color="black", linewidth=1.6)
-    elif (names := _row_labels(view, label_names)) and shown <= 16:
-        side = panel.secondary_yaxis("right")
-        side.set_yticks(range(shown), names[:shown], fontsize=8, parse_math=False)
-        side.set_ylabel("label")
-    handles = _swatches(kinds[:shown])
-    ys, xs = np.nonzero(wrong[:shown])
+    figure, panels = _stack(title or _title(sides), _description(sides), heights, inches)
+    handles = _swatches(np.concatenate([side.kinds[:shown].ravel() for side in sides]))
+    for panel, side in zip(panels, sides, strict=False):
+        _draw_grid(panel, side, shown, width)
+        if with_text:
+            _write_tokens(panel, side, shown, width, tokenizer, label_names)
+    if not (with_text or text):
+        panels[-1].set_xlabel("position (tokens, which max_tokens= would write out)")
+    if not view.packed and (names := _row_labels(view, label_names)) and shown <= 16:
+        right = panels[0].secondary_yaxis("right")
+        right.set_yticks(range(shown), names[:shown], fontsize=8, parse_math=False)
+        right.set_ylabel("label")
+    ys, xs = np.nonzero(view.wrongly_masked[:shown])
     if len(ys):
         corner = 0.36 if with_text else 0
-        handles["attention mask is wrong here"] = panel.scatter(
+        handles["attention mask is wrong here"] = panels[0].scatter(
             xs + corner, ys - corner * 0.8, marker="x", color="black", s=14, linewidths=1
         )
-    add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=6)
+    if text:
+        transcript.draw(panels[-1], text)
+    columns = 3 if sum(map(len, handles)) > 75 else 6
+    add_legend(figure, [*handles.values()], [*handles], loc="outside lower center", ncols=columns)
     return figure
 
 
@@ -75,7 +98,7 @@ def show_padding(
 ) -> Figure:
     """The first `count` batches of each loader, one under another and all to one scale."""
     grids = {
-        name: [_cell_kinds(view_of(batch, tokenizer)) for batch in islice(loader, count)]
+        name: [cell_kinds(view_of(batch, tokenizer)) for batch in islice(loader, count)]
         for name, loader in loaders.items()
     }
     if not grids or not all(grids.values()):
@@ -101,23 +124,70 @@ def show_padding(
     return figure
 
 
-def _cell_kinds(view: View) -> np.ndarray:
-    kinds = np.full(view.ids.shape, REAL)
-    if view.token_labels is not None and view.task != "masked_lm":
-        kinds[~view.labelled] = IGNORED_LABEL
-    kinds[np.isin(view.ids, list(view.tokens.all))] = SPECIAL
-    kinds[view.ids == view.tokens.mask] = MASKED
-    kinds[~view.real] = PADDING
-    if view.task == "masked_lm":
-        kinds[view.labelled] = MASKED
-    return kinds
+def _title(sides: Sequence[Side]) -> str:
+    rows, width = sides[0].kinds.shape
+    size = f"{rows} row{'s' * (rows > 1)} of {width} token{'s' * (width > 1)}"
+    kinds = np.concatenate([side.kinds.ravel() for side in sides])
+    padding = f"{np.isin(kinds, (PADDING, PADDING_TARGET)).mean():.0%} is padding"
+    if kinds.max() < TARGET:
+        return f"{size}: {padding}"
+    if len(sides) > 1:
+        size += f" in and {sides[-1].kinds.shape[1]} out"
+    targets = int(np.isin(kinds, (TARGET, SPECIAL_TARGET, PADDING_TARGET)).sum())
+    return f"{size}: {targets:,} target{'s' * (targets != 1)}, and {padding}"
+
+
+def _description(sides: Sequence[Side]) -> str:
+    grids = [
+        f"{f'{name.capitalize()}: a' if name else 'A'} grid of {len(kinds)} by {kinds.shape[1]} "
+        f"cells, by kind: {_census(kinds)}"
+        for name, _, kinds in sides
+    ]
+    if wrong := sides[0].view.wrongly_masked.sum():
+        grids.append(f"Crosses mark {wrong} cells where the attention mask is wrong")
+    return ". ".join(grids)
+
+
+def _stack(
+    title: str, description: str, heights: Sequence[float], inches: float
+) -> tuple[Figure, list[Any]]:
+    """Panels one under another, each with room for its axis."""
+    figure, panels = new_picture(
+        title, description, 0.9 + 0.65 * len(heights) + sum(heights), inches
+    )
+    if len(heights) > 1:
+        panels[0].remove()
+        panels = list(figure.subplots(len(heights), height_ratios=heights))
+        for panel in panels:
+            panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _draw_grid(panel: Any, side: Side, shown: int, width: int) -> None:
+    _paint(panel, side.kinds[:shown], outlined=width <= 130)
+    panel.set_xlim(-0.5, width - 0.5)
+    rows = "row" if shown == len(side.kinds) else f"first {shown} rows"
+    name_axes(panel, f"position in the {side.name}" if side.name else "position (tokens)", rows)
+    if side.view.packed:
+        ys, xs = np.nonzero(side.view.starts[:shown])
+        panel.vlines(xs - 0.5, ys - 0.5, ys + 0.5, color="black", linewidth=1.6)
+    ys, xs = np.nonzero(side.kinds[:shown] == SPECIAL_TARGET)
+    if width > 130 and len(ys):  # one cell in hundreds is too thin to see
+        panel.scatter(xs, ys, color=COLOURS["special token, a target"], edgecolor="black", s=22)
 
 
 def _paint(panel: Any, kinds: np.ndarray, outlined: bool) -> None:
     rows, width = kinds.shape
-    colours = ListedColormap(list(PALETTE.values()))
+    colours = ListedColormap(list(COLOURS.values()))
     cells = np.ma.masked_less(kinds, 0)
-    panel.imshow(cells, cmap=colours, vmin=-0.5, vmax=4.5, aspect="auto", interpolation="nearest")
+    panel.imshow(
+        cells,
+        cmap=colours,
+        vmin=-0.5,
+        vmax=len(COLOURS) - 0.5,
+        aspect="auto",
+        interpolation="nearest",
+    )
     if outlined:
         panel.hlines(np.arange(1, rows) - 0.5, -0.5, width - 0.5, color="white", linewidth=0.8)
         panel.vlines(np.arange(1, width) - 0.5, -0.5, rows - 0.5, color="white", linewidth=0.4)
@@ -128,20 +198,20 @@ def _paint(panel: Any, kinds: np.ndarray, outlined: bool) -> None:
 
 
 def _census(kinds: np.ndarray) -> str:
-    counts = zip(PALETTE, np.bincount(kinds.ravel()), strict=False)
+    counts = zip(COLOURS, np.bincount(kinds.ravel()), strict=False)
     return listed(f"{name} {count}" for name, count in counts if count)
 
 
 def _swatches(kinds: np.ndarray) -> dict[str, Any]:
     present = set(np.unique(kinds))
-    colours = enumerate(PALETTE.items())
+    colours = enumerate(COLOURS.items())
     return {name: Patch(facecolor=colour) for kind, (name, colour) in colours if kind in present}
 
 
 def _write_tokens(
-    panel: Any, view: View, rows: int, tokenizer: Any, label_names: Sequence[str] | None
+    panel: Any, side: Side, rows: int, width: int, tokenizer: Any, names: Sequence[str] | None
 ) -> None:
-    labels, width = view.token_labels, view.ids.shape[1]
+    labels = None if side.name else side.view.token_labels
     room = 9 if width > 11 else 12
 
     def write(row: float, column: int, text: str, **style: Any) -> None:
@@ -152,15 +222,11 @@ def _write_tokens(
         place = {"ha": "center", "va": "center", "color": "black", "parse_math": False}
         panel.text(column, row, text, fontsize=size, linespacing=0.95, **place, **style)
 
-    def token(number: Any) -> str:
-        return drawable(token_name(tokenizer, number))
-
-    for row, column in np.ndindex(rows, width):
-        write(row - 0.17 * (labels is not None), column, token(view.ids[row, column]))
-        if labels is not None and view.labelled[row, column]:
-            label = labels[row, column]
-            name = _label_name(label, label_names) if view.task == "tag" else token(label)
-            write(row + 0.22, column, name, fontstyle="italic")
+    for row, column in np.ndindex(rows, side.kinds.shape[1]):
+        token, label = cell_words(side, row, column, tokenizer, names)
+        write(row - 0.17 * (labels is not None), column, token)
+        if label is not None:
+            write(row + 0.22, column, label, fontstyle="italic")
 
 
 def _row_labels(view: View, names: Sequence[str] | None) -> list[str]:
@@ -172,10 +238,4 @@ def _row_labels(view: View, names: Sequence[str] | None) -> list[str]:
     rows = labels.reshape(len(labels), -1)
     if view.task == "multi_label":
         rows = [np.flatnonzero(row) for row in rows]  # type: ignore[assignment]
-    return [", ".join(_label_name(label, names) for label in row)[:40] for row in rows]
-
-
-def _label_name(label: Any, names: Sequence[str] | None) -> str:
-    if names is not None and isinstance(label, np.integer) and 0 <= label < len(names):
-        return drawable(names[int(label)])
-    return f"{label:.3g}" if isinstance(label, np.floating) else drawable(label)
+    return [", ".join(label_name(label, names) for label in row)[:40] for row in rows]
