@@ -13,6 +13,7 @@ from batchlab import Batches, audit
 from batchlab.auditing import FAULTS
 from batchlab.batch.arrays import KERAS_NAMES
 from support import numbered, plain
+from test_audit_of_text import TWINS as TEXT_TWINS
 
 RANDOM = np.random.RandomState(0)
 IDS = [[101, *RANDOM.randint(1000, 9000, RANDOM.randint(6, 12)).tolist(), 102] for _ in range(240)]
@@ -125,7 +126,14 @@ def test_a_fault_gives_its_code_alone_and_its_twin_none(code, wrap, tokenizer):
 
 
 def test_one_shot_and_split_leak(wrap, tokenizer):
-    assert {*TWINS, "one-shot", "split-leak", "batch-changes-output", "sees-future"} == set(FAULTS)
+    elsewhere = {
+        "one-shot",
+        "split-leak",
+        "batch-changes-output",
+        "sees-future",
+    }
+    elsewhere |= {name.split()[0] for name in TEXT_TWINS}
+    assert {*TWINS, *elsewhere} == set(FAULTS)
     assert audit(iter(wrap(HEALTHY)), tokenizer).codes == {"one-shot"}
     train = wrap(changed(dict, rows=ROWS.select(range(0, 240, 2))))
     for shared, codes in [(30, {"split-leak"}), (2, set())]:
@@ -174,7 +182,8 @@ def test_set_epoch_is_called_on_a_sampler(tokenizer):
 def test_buckets_are_not_blamed_when_length_gives_the_label_away(tokenizer):
     lengths = RANDOM.randint(2, 20, 400).tolist()
     rows = numbered(lengths, label=[int(n > 12) for n in lengths])
-    assert not audit(source(rows, order="bucketed"), tokenizer).codes
+    # These made-up rows have no [CLS] and [SEP].
+    assert audit(source(rows, order="bucketed"), tokenizer).codes == {"wrong-tokenizer"}
 
 
 def test_a_pad_token_borrowed_from_the_end_of_text():

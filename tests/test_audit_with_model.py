@@ -169,7 +169,8 @@ def test_the_head_gives_num_labels_and_a_model_that_cannot_run_is_named():
     model = small_model("bert", "classify", num_labels=2)
     assert look(model, batches_for("classify")).codes == {"label-range"}
     beyond = batches_for("classify", lambda b: b | {"input_ids": b["input_ids"] * 99})
+    assert "token-range" in look(model, beyond).codes
     with pytest.raises(ValueError, match="could not run a batch.*IndexError"):
-        look(model, beyond)
+        audit(beyond, TOKENS, model=model, ignore="token-range")
     with pytest.raises(ValueError, match="Give the model itself"):
         look(model.config, beyond)

@@ -1,27 +1,41 @@
 """`audit`: read a pipeline's batches, and report the faults that raise no error."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
 from batchlab.auditing.cell_faults import CELL_FAULTS
+from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.model_faults import MODEL_FAULTS
 from batchlab.auditing.order_faults import ORDER_FAULTS
+from batchlab.auditing.packing_faults import PACKING_FAULTS
 from batchlab.auditing.pass_faults import NO_BATCH_FAULTS, PASS_FAULTS
 from batchlab.auditing.reading import Reader
 from batchlab.auditing.report import Report
 from batchlab.auditing.summary import Pass, Reading
+from batchlab.auditing.target_faults import TARGET_FAULTS
+from batchlab.auditing.token_faults import FATAL_FAULTS, TOKEN_FAULTS
 from batchlab.auditing.untouched import untouched
-from batchlab.batch.special_tokens import special_tokens
 from batchlab.batch.tasks import TASKS
+from batchlab.frameworks.adapters import source_of
 from batchlab.frameworks.keras_forward import is_keras
 from batchlab.frameworks.torch_training import stated_task
 from batchlab.models.traits import traits_of
 
-BATCH_FAULTS = [*CELL_FAULTS, *MODEL_FAULTS, *ORDER_FAULTS, *PASS_FAULTS]
+BATCH_FAULTS = [
+    *FATAL_FAULTS,
+    *TOKEN_FAULTS,
+    *CELL_FAULTS,
+    *PACKING_FAULTS,
+    *TARGET_FAULTS,
+    *MODEL_FAULTS,
+    *ORDER_FAULTS,
+    *PASS_FAULTS,
+]
 FAULTS = {fault.code: fault for fault in (*NO_BATCH_FAULTS, *BATCH_FAULTS)}
+FATAL = {fault.code for fault in FATAL_FAULTS}
 
 
 def audit(
@@ -32,6 +46,7 @@ def audit(
     task: str | None = None,
     validation: Any = None,
     num_labels: int | None = None,
+    label_names: Sequence[str] | None = None,
     training: bool = True,
     ignore: Collection[str] = (),
     max_examples: int = 10_000,
@@ -40,6 +55,7 @@ def audit(
 
     A few batches go through `model`, and then each example alone. `validation` is checked for rows
     that training has too. With `training=False`, neither the order nor fixed masks are judged.
+    `label_names` gives `num_labels`, and shows which tags begin an entity.
     `report.codes` is the set of faults found, apart from those in `ignore`.
     """
     ignored = [
@@ -47,6 +63,8 @@ def audit(
     ]
     if task is not None:
         one_of("task", task, TASKS)
+    elif getattr(source_of(batches), "task", None) == "generate":
+        task = "generate"
     elif stated_task(batches) != "regress":  # beside num_labels, whole floats are classes
         task = stated_task(batches)
     if model is not None and not is_keras(model):
@@ -54,18 +72,33 @@ def audit(
         traits.refuse_config()
         task = task or (traits.tasks[0] if len(traits.tasks) == 1 else None)
         num_labels = traits.num_labels if num_labels is None else num_labels
+    if label_names is not None:
+        if isinstance(label_names, str) or not all(isinstance(x, str) for x in label_names):
+            raise ValueError(
+                "label_names is not a list of names. Give one for each label, in order."
+            )
+        label_names = list(label_names)
+        num_labels = len(label_names) if num_labels is None else num_labels
     if num_labels is not None:
         whole_number("num_labels", num_labels, 1)
     limit = whole_number("max_examples", max_examples, 1)
-    reader = Reader(special_tokens(tokenizer), task, num_labels, limit)
+    expected = Expectations(tokenizer, model, label_names)
+    reader = Reader(expected, task, num_labels, limit)
+    wanted = [fault.find for fault in BATCH_FAULTS if fault.code not in ignored]
+    checks = [find for find in wanted if hasattr(find, "measure")]
+    training = training and task != "generate"
     with untouched(batches) as training_copy, untouched(validation) as validation_copy:
-        first, second = reader.two_passes(training_copy)
+        first, second = reader.two_passes(training_copy, checks)
         held_out = None if validation is None else reader.one_pass(validation_copy)
         report = Report(first.framework, f"Read {first.describe()}, then {second.describe()}.")
-        reading = Reading(first, second, held_out, training, num_labels, model, report)
+        reading = Reading(
+            first, second, held_out, training, reader.task, num_labels, expected, report
+        )
         for fault in BATCH_FAULTS if first.batches else NO_BATCH_FAULTS:
             if fault.code in ignored:
                 reading.skip(f"{fault.code}, as it is in ignore")
+            elif model is not None and fault in MODEL_FAULTS and report.codes & FATAL:
+                reading.skip(f"{fault.code}, as the model cannot run these batches")
             elif evidence := fault.find(reading):
                 report.add(fault, evidence)
     if first.batches:

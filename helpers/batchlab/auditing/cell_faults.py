@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchlab.auditing.expectations import Expectations
+from batchlab.auditing.packing_faults import parted_by_positions
 from batchlab.auditing.report import Fault
 from batchlab.auditing.summary import Reading
+from batchlab.batch.sequences import WRITING, decoder_side
 from batchlab.batch.view import View
 
 
@@ -17,8 +20,11 @@ class Cells:
     where: Callable[[View], np.ndarray]
     evidence: str
 
+    def measure(self, view: View, _: Expectations) -> int:
+        return int(self.where(view).sum())
+
     def __call__(self, reading: Reading) -> str | None:
-        counts = np.array([batch.faulty_cells[self.where] for batch in reading.batches])
+        counts = np.array([batch.measures[self] for batch in reading.batches])
         if not counts.any():
             return None
         found = self.evidence.format(f"{counts.sum():,}")
@@ -32,6 +38,17 @@ def _padding_waste(reading: Reading) -> str | None:
     return evidence if waste > 0.25 else None
 
 
+def _unmasked_padding(view: View) -> np.ndarray:
+    # Padding that follows the last example of a decoder's row is out of every token's sight.
+    out_of_sight = parted_by_positions(view) and view.real[:, 0].all()
+    return ~view.real & ("attention_mask" not in view.arrays and not out_of_sight)
+
+
+def _labelled_padding(view: View) -> np.ndarray:
+    side = decoder_side(view) or view
+    return side.labelled & ~side.real
+
+
 def _special_targets(view: View) -> np.ndarray:
     special = np.isin(view.text_ids, list(view.tokens.all - {view.tokens.unknown}))
     return view.scored & special & (view.task == "masked_lm")
@@ -39,8 +56,13 @@ def _special_targets(view: View) -> np.ndarray:
 
 def _label_range(reading: Reading) -> str | None:
     labels = np.unique(np.concatenate([batch.labels for batch in reading.batches]))
+    if not np.isfinite(labels).all():
+        return "Some labels are NaN or infinite, and so is the loss of their batches."
+    labels = labels.astype(int)
     choices = max(batch.choices for batch in reading.batches)
     count = choices if choices > 1 else reading.num_labels
+    if reading.task in (*WRITING, "masked_lm"):  # The labels are tokens.
+        count = reading.expected.vocabulary[0] if reading.expected.vocabulary else None
     outside = labels[(labels < 0) | (labels >= (count or np.inf))]
     if len(outside):
         allowed = f"0 to {count - 1}" if count else "0 upwards"
@@ -64,7 +86,7 @@ CELL_FAULTS = [
         "missing-mask",
         "01",
         Cells(
-            lambda view: ~view.real & ("attention_mask" not in view.arrays),
+            _unmasked_padding,
             "{} cells are padding, and there is no attention mask",
         ),
         "Keep the attention_mask column, and call model(**batch).",
@@ -81,10 +103,11 @@ CELL_FAULTS = [
         "labels-on-padding",
         "08",
         Cells(
-            lambda view: view.labelled & ~view.real,
+            _labelled_padding,
             "{} cells of padding have a label that the loss would count",
         ),
-        "Pad the labels with -100, as DataCollatorForTokenClassification does.",
+        "Pad the labels with -100, as DataCollatorForTokenClassification and "
+        "DataCollatorForSeq2Seq do.",
         "Give padding a sample weight of 0, with the reduction mean_with_sample_weight.",
     ),
     Fault(
@@ -95,21 +118,11 @@ CELL_FAULTS = [
         "Leave special tokens out of mask_positions, and give its padding a weight of 0.",
     ),
     Fault(
-        "packing-leak",
-        "11",
-        Cells(
-            lambda view: view.sees_others, "{} tokens can attend to another example in their row"
-        ),
-        "Pass a 4-D additive mask: 0 within an example and the lowest float across examples. "
-        "A decoder's must block later tokens too.",
-        "keras-hub's BERT takes no mask for pairs of tokens. Use buckets instead of packing.",
-    ),
-    Fault(
         "label-range",
         "05",
         _label_range,
-        "Number the labels from 0, and set num_labels from the data. GLUE's test labels are -1.",
+        "Number the labels from 0, and set num_labels from the data. GLUE's test labels are -1. "
+        "Remove rows that have no label; only -100 is ignored.",
         "Number the labels from 0, and set num_classes from the data. GLUE's test labels are -1.",
     ),
 ]
-CELL_CHECKS = [fault.find.where for fault in CELL_FAULTS if isinstance(fault.find, Cells)]

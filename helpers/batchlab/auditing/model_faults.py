@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlab.arguments import first_line
+from batchlab.auditing.packing_faults import parted_by_positions
 from batchlab.auditing.report import Fault
 from batchlab.auditing.summary import Reading
 from batchlab.batch.arrays import to_numpy
@@ -35,7 +36,7 @@ def _batch_changes_output(reading: Reading) -> str | None:
         return None
     found, largest = [], 0.0
     for view in reading.first.kept:
-        together = _outputs(reading.model, view)
+        together = _outputs(reading.model, _as_called(reading, view))
         places = view.by_example(np.arange(view.ids.size).reshape(view.ids.shape))
         # From the shortest, which has the most padding, to the longest.
         by_length = np.argsort(view.lengths, kind="stable")
@@ -61,6 +62,14 @@ def _batch_changes_output(reading: Reading) -> str | None:
     return f"In a batch, {what} differs by up to ≈ {gap:.2g} from what it is alone. {cause}"
 
 
+def _as_called(reading: Reading, view: View) -> View:
+    """`generate` numbers each prompt's tokens from the mask, where the batch does not."""
+    traits = reading.expected.traits
+    if view.task != "generate" or view.positions is not None or not (traits and traits.causal):
+        return view
+    return replace(view, arrays=view.arrays | {"position_ids": view.offsets})
+
+
 def _cause(model: Any, view: View, what: str) -> str:
     traits = None if is_keras(model) else traits_of(model)
     mask, first = view.arrays.get("attention_mask"), traits.first_position if traits else 0
@@ -69,7 +78,9 @@ def _cause(model: Any, view: View, what: str) -> str:
     causes = {
         "there is padding and no attention mask": mask is None and not view.real.all(),
         "the mask disagrees with the padding": view.wrongly_masked.any(),
-        "examples in one row can attend to each other": view.sees_others.any(),
+        "examples in one row can attend to each other": (
+            view.sees_others.any() and not parted_by_positions(view)
+        ),
         "the mask lets a token of this causal model see later ones": (
             traits
             and traits.causal

@@ -1,16 +1,18 @@
 """Taking passes over whatever the user has."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from batchlab.auditing.cell_faults import CELL_CHECKS
+from batchlab.auditing.expectations import Expectations
+from batchlab.auditing.measuring import Measured
 from batchlab.auditing.summary import Pass, summarise
 from batchlab.auditing.untouched import loader_parts
 from batchlab.batch.arrays import as_arrays
-from batchlab.batch.special_tokens import SpecialTokens
+from batchlab.batch.sequences import text_task, with_task
+from batchlab.batch.special_tokens import special_tokens
 from batchlab.batch.tasks import task_of
 from batchlab.batch.view import View, view_of
 
@@ -21,16 +23,18 @@ class Reader:
     """Unless `task` is given, the first batches decide it, once for every pass."""
 
     def __init__(
-        self, tokens: SpecialTokens, task: str | None, num_labels: int | None, limit: int
+        self, expected: Expectations, task: str | None, num_labels: int | None, limit: int
     ) -> None:
-        self.tokens, self.task, self.num_labels, self.limit = tokens, task, num_labels, limit
+        self.expected, self.task, self.num_labels, self.limit = expected, task, num_labels, limit
+        self.tokens = special_tokens(expected.tokenizer)
         self._last_iterator: Iterator[Any] | None = None
 
-    def two_passes(self, source: Any) -> tuple[Pass, Pass]:
-        first = self.one_pass(source)
-        return first, self.one_pass(source, epoch=1) if first.batches else Pass()
+    def two_passes(self, source: Any, checks: Sequence[Any]) -> tuple[Pass, Pass]:
+        first = self.one_pass(source, checks)
+        again = [check for check in checks if not isinstance(check, Measured)]
+        return first, self.one_pass(source, again, epoch=1) if first.batches else Pass()
 
-    def one_pass(self, source: Any, epoch: int = 0) -> Pass:
+    def one_pass(self, source: Any, checks: Sequence[Any] = (), epoch: int = 0) -> Pass:
         remade = callable(source) and not isinstance(source, Iterable)
         batches = source() if remade else source
         if isinstance(batches, Mapping | str) or not isinstance(batches, Iterable):
@@ -48,8 +52,10 @@ class Reader:
         views = self._views(batches, result)
         first = list(islice(views, BATCHES_FOR_THE_TASK))
         if first and not self.task:
-            self.task = task_of([view.arrays for view in first], self.tokens, self.num_labels)
-        self._read(chain(first, views), result)
+            arrays = [view.arrays for view in first]
+            task = task_of(arrays, self.tokens, self.num_labels)
+            self.task = text_task(arrays, task, self.expected.end)
+        self._read(chain(first, views), checks, result)
         with contextlib.suppress(TypeError):  # how Python and tf.data say "no known length"
             result.finite = result.ended or len(batches) > 0  # type: ignore[arg-type]
         return result
@@ -70,11 +76,14 @@ class Reader:
                 return
         result.ended = True
 
-    def _read(self, views: Iterable[View], result: Pass) -> None:
+    def _read(self, views: Iterable[View], checks: Sequence[Any], result: Pass) -> None:
         examples = 0
         for view in views:
-            view = replace(view, task=self.task)
-            summary = summarise(view, CELL_CHECKS)
+            view = with_task(view, self.task)
+            if (view.ids[:, :2] == self.tokens.opening).all(axis=1).any():
+                # A doubled start token has its own code, and starts no second example.
+                view = replace(view, tokens=self.tokens._replace(opening=None))
+            summary = summarise(view, checks, self.expected)
             examples += len(summary.keys)
             if examples > self.limit and result.batches:
                 result.ended = False

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any, NamedTuple
 
+NOT_WRONG = {"slow": " That is slow, but not wrong.", "warning": " That may be what you want."}
+
 
 class Fault(NamedTuple):
     """`find` returns the evidence, or None. It may also note what it left unchecked."""
@@ -20,7 +22,7 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """`severity` is "wrong", or "slow" if the model learns the same and only time is lost."""
+    """`severity` is "wrong", "warning" if some want it so, or "slow" if only time is lost."""
 
     code: str
     evidence: str
@@ -45,8 +47,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing is wrong, though something may be slow."""
-        return all(finding.severity == "slow" for finding in self.findings)
+        """Nothing is wrong, though something may be slow, or worth a warning."""
+        return all(finding.severity != "wrong" for finding in self.findings)
 
     def add(self, fault: Fault, evidence: str) -> None:
         remedy = fault.in_tensorflow if self.framework == "tensorflow" else fault.in_torch
@@ -56,7 +58,7 @@ class Report:
         count = len(self.findings)
         parts = [(f"{count or 'No'} fault{'s' * (count > 1)} found", [self.read])]
         for found in self.findings:
-            evidence = found.evidence + " That is slow, but not wrong." * (found.severity == "slow")
+            evidence = found.evidence + NOT_WRONG.get(found.severity, "")
             parts.append((found.code, [evidence, f"{found.remedy} See lesson {found.lesson}."]))
         parts += [("Figures", self.figures), ("Not checked", self.unchecked)]
         return [part for part in parts if part[1]]

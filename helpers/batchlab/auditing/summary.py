@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.report import Report
 from batchlab.batch.arrays import IGNORED
+from batchlab.batch.sequences import WRITING
 from batchlab.batch.view import View
 
 
@@ -16,14 +18,14 @@ class Summary:
     keys: list[int]  # a hash of each example's tokens, with any masked ones put back
     lengths: np.ndarray
     classes: np.ndarray | None  # a whole number an example, if that is what the labels are
-    labels: np.ndarray  # the distinct class or tag numbers that the loss would count
+    labels: np.ndarray  # the counted labels that may be out of range: classes, tags, ids or NaN
     masks: list[int | None]  # for a masked LM, a hash of each example's masked positions
     cells: int
     beyond_longest: int
     packed: bool
     choices: int
     boolean_blocks: bool
-    faulty_cells: dict[Any, int]
+    measures: dict[Any, Any]  # what each check made of the batch
 
 
 @dataclass
@@ -56,9 +58,14 @@ class Reading:
     second: Pass
     validation: Pass | None
     training: bool
+    task: str | None
     num_labels: int | None
-    model: Any
+    expected: Expectations
     report: Report
+
+    @property
+    def model(self) -> Any:
+        return self.expected.model
 
     @property
     def batches(self) -> list[Summary]:
@@ -69,7 +76,7 @@ class Reading:
             self.report.unchecked.append(what)
 
 
-def summarise(view: View, cell_checks: Sequence[Any]) -> Summary:
+def summarise(view: View, checks: Sequence[Any], expected: Expectations) -> Summary:
     keys = [hash(example.tobytes()) for example in view.by_example(view.text_ids.astype(np.int64))]
     lengths = view.lengths if len(view.lengths) else np.zeros(1, int)
     if view.choices > 1:  # a question is the example, and its choices are not
@@ -77,25 +84,40 @@ def summarise(view: View, cell_checks: Sequence[Any]) -> Summary:
         keys = [hash(tuple(keys[n : n + view.choices])) for n in questions]
         lengths = np.add.reduceat(lengths, questions)
     masks = view.by_example(view.labelled) if view.task == "masked_lm" else []
-    classes, labels = view.example_labels, np.empty(0, dtype=int)
+    classes = view.example_labels
     if classes is not None:
         one_each = classes.dtype.kind in "biuf" and classes.size == len(keys)
-        classes = classes.ravel().astype(int) if one_each and not (classes % 1).any() else None
-    if view.task == "tag" and view.token_labels is not None and view.targets.dtype.kind != "f":
-        labels = np.unique(view.targets[view.scored])
-    elif view.task == "classify" and classes is not None:
-        labels = np.unique(classes[classes != IGNORED])
+        classes = classes.ravel().astype(int) if one_each and _whole(classes) else None
     mask = view.arrays.get("attention_mask")
     return Summary(
         keys=keys,
         lengths=lengths,
         classes=classes,
-        labels=labels,
+        labels=_labels_to_judge(view, classes),
         masks=[hash(chosen.tobytes()) if chosen.any() else None for chosen in masks],
         cells=view.ids.size,
         beyond_longest=view.ids.size - len(view.ids) * int(view.real.sum(axis=1).max()),
         packed=view.packed,
         choices=view.choices,
         boolean_blocks=view.packed and mask is not None and mask.ndim == 4 and mask.dtype == bool,
-        faulty_cells={check: int(check(view).sum()) for check in cell_checks},
+        measures={check: check.measure(view, expected) for check in checks},
     )
+
+
+def _whole(numbers: np.ndarray) -> bool:
+    return bool(np.isfinite(numbers).all() and not (numbers % 1).any())
+
+
+def _labels_to_judge(view: View, classes: np.ndarray | None) -> np.ndarray:
+    labels = view.arrays.get("labels", np.empty(0, int))
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        return np.array([np.nan])
+    if view.task in (*WRITING, "masked_lm"):
+        copies = labels == view.ids if labels.shape == view.ids.shape else False  # token-range's
+        counted = labels[(labels != IGNORED) & np.logical_not(copies)]
+        return np.array([counted.min(), counted.max()]) if counted.size else counted
+    if view.task == "tag" and view.token_labels is not None and labels.dtype.kind != "f":
+        return np.unique(view.targets[view.scored])
+    if view.task == "classify" and classes is not None:
+        return np.unique(classes[classes != IGNORED])
+    return np.empty(0, int)

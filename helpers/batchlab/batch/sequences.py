@@ -34,7 +34,8 @@ def text_task(batches: Sequence[Batch], task: str | None, end: int | None) -> st
 
 def with_task(view: View, task: str | None) -> View:
     kind = ShiftedView if task == "causal_lm" and _is_shifted(view.arrays) else View
-    return kind(view.arrays, view.tokens, task, view.choices)
+    arrays = _without_padding_sequences(view) if task == "causal_lm" else view.arrays
+    return kind(arrays, view.tokens, task, view.choices)
 
 
 def decoder_side(view: View) -> View | None:
@@ -42,7 +43,7 @@ def decoder_side(view: View) -> View | None:
     labels = view.arrays.get("labels")
     if view.task != "seq2seq" or labels is None or labels.ndim != 2 or not labels.size:
         return None
-    counted = labels != IGNORED
+    counted = labels >= 0
     ids = np.where(counted, labels, view.tokens.pad or 0).astype(np.int64)
     arrays = {"input_ids": ids, "labels": labels, "attention_mask": counted}
     return View(arrays, view.tokens._replace(opening=None), "tag")
@@ -55,6 +56,25 @@ def trained_on(view: View) -> np.ndarray:
     if isinstance(view, ShiftedView):
         return np.pad(view.labelled[:, :-1], ((0, 0), (1, 0)))
     return view.labelled & (np.arange(view.ids.shape[1]) > 0)  # nothing comes before a row
+
+
+def _without_padding_sequences(view: View) -> Batch:
+    """TRL numbers the padding after a packed row as if it were one more example."""
+    arrays, positions = view.arrays, view.positions
+    if positions is None or "attention_mask" in arrays or "example_starts" in arrays:
+        return arrays
+    starts = np.diff(positions, prepend=positions[:, :1]) <= 0
+    last = starts.cumsum(axis=1) == starts.sum(axis=1, keepdims=True)
+    blank = (view.ids == view.tokens.pad) & (arrays.get("labels", IGNORED) == IGNORED)
+    padding = last & (blank | ~last).all(axis=1, keepdims=True)
+    if not padding.any():
+        return arrays
+    kept = {name: x for name, x in arrays.items() if not name.startswith("cu_seq_lens")}
+    stated = {
+        "example_starts": np.argwhere(starts & ~padding),
+        "position_ids": positions * ~padding,
+    }
+    return kept | stated
 
 
 def _is_shifted(batch: Batch) -> bool:

@@ -1,0 +1,131 @@
+"""What the tokenizer and the model expect of a row, found out once for each audit."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from batchlab.batch.special_tokens import token_name
+from batchlab.encoding.turns import learn_frame, render
+from batchlab.frameworks.keras_forward import is_keras
+from batchlab.models.traits import Traits, traits_of
+
+NO_LIMIT = 10**7  # transformers writes a huge model_max_length where there is none
+
+
+class ChatTokens(NamedTuple):
+    header: list[int]  # what opens an assistant's turn
+    ends: frozenset[int]  # what closes one
+    opening: list[int]  # what starts a conversation and no later turn, if anything does
+    first: int
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """Whatever the tokenizer or the model does not say is None, or empty."""
+
+    tokenizer: Any
+    model: Any
+    label_names: Sequence[str] | None
+
+    @cached_property
+    def traits(self) -> Traits | None:
+        return None if self.model is None or is_keras(self.model) else traits_of(self.model)
+
+    @cached_property
+    def start(self) -> int | None:
+        return self._token("cls", "bos", "start")
+
+    @cached_property
+    def end(self) -> int | None:
+        return self._token("eos", "end")
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """The tokens at which writing stops."""
+        return [n for n in {self.end, *(self.chat.ends if self.chat else ())} if n is not None]
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before a text, and those after it."""
+        if not self._from_transformers:
+            cls, sep = self._token("cls"), self._token("sep")
+            return ([], []) if cls is None or sep is None else ([cls], [sep])
+        encoded = self.tokenizer("a", return_special_tokens_mask=True)
+        ids, added = encoded["input_ids"], encoded["special_tokens_mask"]
+        if all(added):
+            return [], []
+        return ids[: added.index(0)], ids[len(ids) - added[::-1].index(0) :]
+
+    @cached_property
+    def chat(self) -> ChatTokens | None:
+        """None too for a template in which the assistant's turns cannot be found."""
+        if not getattr(self.tokenizer, "chat_template", None):
+            return None
+        with contextlib.suppress(ValueError):
+            frame = learn_frame(self.tokenizer)
+            ends = frozenset(self._ids(closing)[-1] for closing in frame.closings)
+            header = self._ids(min(frame.openings, key=len).strip())
+            turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
+            ids = self._ids(render(turns, self.tokenizer))
+            recurs = any(ids[at : at + 2] == ids[:2] for at in range(1, len(ids)))
+            return ChatTokens(header, ends, [] if recurs else ids[:2], ids[0])
+        return None
+
+    @cached_property
+    def vocabulary(self) -> tuple[int, str] | None:
+        """The smaller vocabulary, and whose it is."""
+        sizes = {"the model": self._setting("vocab_size") or self._setting("vocabulary_size")}
+        if self._from_transformers:
+            sizes["the tokenizer"] = len(self.tokenizer)
+        elif hasattr(self.tokenizer, "vocabulary_size"):
+            sizes["the tokenizer"] = self.tokenizer.vocabulary_size()
+        return min(((size, owner) for owner, size in sizes.items() if size), default=None)
+
+    @cached_property
+    def longest(self) -> tuple[int, str] | None:
+        """The most tokens in a row, and what says so. The model overrules the tokenizer."""
+        if self.model is None:
+            limit = getattr(self.tokenizer, "model_max_length", NO_LIMIT)
+            return (limit, "the tokenizer's model_max_length") if limit < NO_LIMIT else None
+        limits = (
+            self.traits and self.traits.longest,
+            self._setting("max_position_embeddings"),
+            self._setting("max_sequence_length"),
+        )
+        return next(((n, "the model's limit") for n in limits if n and n > 0), None)
+
+    @cached_property
+    def continues_word(self) -> Any:
+        """A function: is the token with this id a later piece of its word?"""
+        marker = ""
+        if self._from_transformers:
+            marker = self.tokenizer.tokenize("a the")[-1].removesuffix("the")
+
+        @cache
+        def continues(number: int) -> bool:
+            if not self.vocabulary or not 0 <= number < self.vocabulary[0]:
+                return False
+            piece = self.name(number)
+            return piece[0].isalnum() and piece[0] != marker if marker else piece.startswith("##")
+
+        return continues
+
+    def name(self, number: int) -> str:
+        return token_name(self.tokenizer, number)
+
+    @property
+    def _from_transformers(self) -> bool:
+        return hasattr(self.tokenizer, "all_special_ids")
+
+    def _ids(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def _token(self, *names: str) -> int | None:
+        found = (getattr(self.tokenizer, f"{name}_token_id", None) for name in names)
+        return next((number for number in found if number is not None), None)
+
+    def _setting(self, name: str) -> Any:
+        holder = self.traits.config if self.traits else getattr(self.model, "backbone", self.model)
+        return getattr(holder, name, None)
