@@ -131,7 +131,7 @@ TARGET_FAULTS = [
         Measured(_endings, _stop_token_untrained),
         "End each example with the end token. If it also pads, make the labels before padding and "
         "use DataCollatorForSeq2Seq: DataCollatorForLanguageModeling masks every pad id.",
-        "End each example with the end token, and take the weights from the mask, not from the ids.",
+        "End each example with the end token, and take the weights from the mask, not the ids.",
     ),
     Fault(
         "prompt-in-loss",
