@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from synthetic import acceptability, entities, intents, pairs, prose, sentiment
+from synthetic import acceptability, entities, intents, pairs, problems, prose, sentiment
 from synthetic.sampling import Splits
 
 SEED = 20
@@ -44,6 +44,7 @@ REPOSITORIES: dict[str, dict[str, tuple[Any, list[dict[str, Any]]]]] = {
         )
     },
     "Salesforce/wikitext": {"wikitext-2-raw-v1": (prose, [{"name": "text", **TEXT}])},
+    "openai/gsm8k": {"main": (problems, [{"name": n, **TEXT} for n in ("question", "answer")])},
 }
 
 

@@ -22,6 +22,7 @@ CONFIGS = {
     "Salesforce/wikitext": "wikitext-103-raw-v1 wikitext-103-v1 wikitext-2-raw-v1 wikitext-2-v1",
     "legacy-datasets/banking77": "default",
     "flaitenberger/wnut_17": "default",
+    "openai/gsm8k": "main socratic",
 }
 MODELS = {
     TINY_BERT: "config.json model.safetensors vocab.txt",

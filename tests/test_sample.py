@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -12,13 +14,14 @@ TEXTS = {
     "intents": ["text"],
     "entities": ["tokens"],
     "prose": ["text"],
+    "problems": ["question"],
 }
 
 
 def test_the_script_writes_the_committed_sample(tmp_path):
     assert python(SAMPLE / "make_sample.py", tmp_path).returncode == 0
     files = [path for path in tmp_path.rglob("*.*") if path.is_file()]
-    assert len(files) == 15 and sum(path.stat().st_size for path in files) < 3_000_000
+    assert len(files) == 18 and sum(path.stat().st_size for path in files) < 3_500_000
     for path in files:
         assert path.read_bytes() == (SAMPLE / path.relative_to(tmp_path)).read_bytes(), path
 
@@ -65,3 +68,27 @@ def test_intents_are_sorted_and_entities_are_rare_and_new():
     assert np.mean([tag == 0 for _, tag in train]) == pytest.approx(0.92, abs=0.01)
     known = {word for word, tag in train if tag % 2}
     assert not known & {word for word, tag in validation if tag % 2}
+
+
+def test_problems_as_chats_are_as_long_as_the_real_ones():
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    chats = [
+        [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        for question, answer in map(dict.values, batchlab.load_corpus("problems")["train"])
+    ]
+    prompts = tokenizer.apply_chat_template([c[:1] for c in chats], add_generation_prompt=True)
+    before = np.array([len(ids) for ids in prompts["input_ids"]])
+    whole = np.array([len(ids) for ids in tokenizer.apply_chat_template(chats)["input_ids"]])
+    spread = [whole.mean(), *np.percentile(whole, [5, 50, 95]), whole.max()]
+    assert spread == pytest.approx([217, 129, 204, 350, 570], rel=0.05)
+    shares = [1 - before.sum() / whole.sum(), np.mean(whole > 256), np.mean(before >= 128)]
+    assert shares == pytest.approx([0.58, 0.24, 0.069], abs=0.025)
+
+
+def test_each_problem_is_worked_out_correctly():
+    for answer in batchlab.load_corpus("problems")["train"]["answer"]:
+        sums = re.findall(r"<<(\d+[-+*/]\d+)=(\d+)>>", answer)
+        assert all(eval(left) == int(right) for left, right in sums)
+        assert answer.endswith(f"\n#### {sums[-1][1]}")

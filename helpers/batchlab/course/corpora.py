@@ -1,4 +1,4 @@
-"""The six corpora, and where they come from under BATCHLAB_DATA."""
+"""The corpora, and where they come from under BATCHLAB_DATA."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ CORPORA = {
     "intents": Corpus("legacy-datasets/banking77", validation_split="test"),
     "entities": Corpus("flaitenberger/wnut_17"),
     "prose": Corpus("Salesforce/wikitext", "wikitext-2-raw-v1"),
+    "problems": Corpus("openai/gsm8k", "main", validation_split="test"),
 }
 HUB_IDS = tuple(dict.fromkeys(corpus.hub_id for corpus in CORPORA.values()))
 ARTICLE_TITLE = re.compile(r" = [^=].* = \n?")
