@@ -6,11 +6,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from batchlab.course import hub
+from batchlab.course import hub, settings
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # A model has some of each. The vocabulary is fetched last, so where it is, the rest is too.
-_TOKENIZER_SETTINGS = (
+_SETTINGS = (
+    "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -18,6 +19,10 @@ _TOKENIZER_SETTINGS = (
     "merges.txt",
 )
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_OWN_MODEL = (
+    "Check its name and your connection, and log in with `hf auth login` if it is private. "
+    "Or set BATCHLAB_MODEL to a folder that holds it."
+)
 
 
 def local_file(checkpoint: str, name: str) -> Path | None:
@@ -39,7 +44,7 @@ def download_files(checkpoint: str, *names: str, tokenizer: bool, **options: Any
     import huggingface_hub as hf
 
     def work() -> None:
-        for name in (*names, *(_TOKENIZER_SETTINGS + _VOCABULARIES if tokenizer else ())):
+        for name in (*names, *(_SETTINGS + _VOCABULARIES if tokenizer else ())):
             try:
                 hf.hf_hub_download(checkpoint, name, **options)
             except Exception as error:
@@ -61,7 +66,15 @@ def fetch_bert(checkpoint: str) -> dict[str, Any]:
     return config
 
 
-def _fetch(checkpoint: str, name: str, tokenizer: bool = False) -> Path:
+def fetch_language_model(name: str) -> None:
+    remedy = "Check your connection, or set BATCHLAB_OFFLINE to a prefetched folder."
+    if settings.offline_setting():
+        remedy = "Copy the offline folder again, or run batchlab prefetch to mend it."
+    _fetch(name, CONFIG, remedy=remedy)
+    _fetch(name, WEIGHTS, tokenizer=True, remedy=remedy)
+
+
+def _fetch(checkpoint: str, name: str, tokenizer: bool = False, remedy: str = _OWN_MODEL) -> Path:
     has_vocabulary = any(local_file(checkpoint, file) for file in _VOCABULARIES)
     whole = local_file(checkpoint, name) and (has_vocabulary or not tokenizer)
     if not whole and not Path(checkpoint).is_dir():
@@ -69,9 +82,7 @@ def _fetch(checkpoint: str, name: str, tokenizer: bool = False) -> Path:
             download_files(checkpoint, name, tokenizer=tokenizer)
         except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
             raise ValueError(
-                f"The model {checkpoint!r} could not be downloaded ({hub.cause_of(error)}). "
-                "Check its name and your connection, and log in with `hf auth login` if it is "
-                "private. Or set BATCHLAB_MODEL to a folder that holds it."
+                f"The model {checkpoint!r} could not be downloaded ({hub.cause_of(error)}). {remedy}"
             ) from None
     if (path := local_file(checkpoint, name)) is None:
         raise ValueError(

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchlab.arguments import first_line, one_of
-from batchlab.course import hub
+from batchlab.course import contents, hub
 from batchlab.course.bundled import SAMPLE
 from batchlab.course.dataset_cards import readable
 from batchlab.course.notices import notice
-from batchlab.course.settings import data_setting
+from batchlab.course.settings import data_setting, offline_setting
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -68,6 +69,17 @@ def missing_from_cache(hub_id: str) -> list[str | None]:
     return [config for config in configs_of(hub_id) if _cached(hub_id, config) is None]
 
 
+def absent_from(root: Path) -> list[str]:
+    """The later corpora that a folder was made without. It still serves the other lessons."""
+    if (offline := offline_setting()) and root == offline / "corpora":
+        return contents.never_fetched(offline, contents.LATER_CORPORA)
+    return [name for name in contents.LATER_CORPORA if not (root / CORPORA[name].hub_id).is_dir()]
+
+
+def hub_ids_without(names: Collection[str]) -> list[str]:
+    return list(dict.fromkeys(c.hub_id for name, c in CORPORA.items() if name not in names))
+
+
 def in_folder(root: Path, hub_id: str) -> str:
     if not (root / hub_id).is_dir():
         place = "The sample" if root == SAMPLE else f"The folder {root}"
@@ -81,6 +93,8 @@ def _folder_in_settings(hub_id: str) -> str | None:
     source = data_setting()
     if source in ("auto", "hub"):
         return None
+    if (offline := offline_setting()) and Path(source) == offline / "corpora":
+        contents.refuse_never_fetched([n for n, c in CORPORA.items() if c.hub_id == hub_id])
     return in_folder(SAMPLE if source == "sample" else Path(source), hub_id)
 
 

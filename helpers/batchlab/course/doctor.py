@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from batchlab.arguments import first_line
-from batchlab.course import corpora, hub, libraries, offline, settings
+from batchlab.course import contents, corpora, hub, libraries, offline, settings
 from batchlab.course.checkpoints import WEIGHTS, local_file
 from batchlab.course.devices import last_words
 from batchlab.course.libraries import installed
@@ -117,10 +117,17 @@ def _disk() -> str:
 
 def _model() -> str:
     name = settings.model_setting()
-    if folder := settings.offline_setting():
-        _refuse_unreadable(folder, offline.unreadable_models(folder / "models"))
-        if not Path(name).is_dir():
-            return f"{name} and every tokenizer load from {folder}"
+    if not (folder := settings.offline_setting()):
+        return _source_of(name)
+    absent = contents.never_fetched(folder, contents.LANGUAGE_MODELS)
+    _refuse_unreadable(folder, offline.unreadable_models(folder / "models", absent))
+    own = f"{_source_of(name)}. " if Path(name).is_dir() else ""
+    if absent:
+        return f"{own}{contents.shortfall(folder, absent)} The other models load. {contents.TOP_UP}"
+    return f"{own}every model and tokenizer loads from {folder}"
+
+
+def _source_of(name: str) -> str:
     if local_file(name, WEIGHTS):
         return f"{name} is on this machine"
     try:
@@ -138,9 +145,12 @@ def _data() -> str:
     if source == "sample":
         return "every corpus is in the synthetic sample"
     if source not in ("auto", "hub"):
-        for hub_id in corpora.HUB_IDS:
-            corpora.in_folder(Path(source), hub_id)
-        _refuse_unreadable(Path(source), offline.unreadable_corpora(Path(source)))
+        root, absent = Path(source), corpora.absent_from(Path(source))
+        for hub_id in corpora.hub_ids_without(absent):
+            corpora.in_folder(root, hub_id)
+        _refuse_unreadable(root, offline.unreadable_corpora(root, absent))
+        if absent:
+            return f"{contents.shortfall(root, absent)} The other corpora load."
         return f"every corpus loads from {source}"
     if not (missing := list(filter(corpora.missing_from_cache, corpora.HUB_IDS))):
         return "every corpus is on this machine"

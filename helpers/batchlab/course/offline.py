@@ -6,22 +6,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from batchlab.arguments import first_line
 from batchlab.course import settings
 from batchlab.course.checkpoints import local_file
+from batchlab.course.contents import LANGUAGE_MODELS, TOKENIZERS, models_needed
 from batchlab.course.corpora import CORPORA, load_corpus
 from batchlab.course.devices import last_words
-
-TOKENIZERS = ("google-bert/bert-base-cased", "openai-community/gpt2")
-
-
-def models_needed() -> dict[str, bool]:
-    """Each model that the lessons load by name, and whether they need its weights."""
-    trained = [m for m in (settings.TINY_BERT, settings.model_setting()) if not Path(m).is_dir()]
-    return {name: name in trained for name in (*trained, *TOKENIZERS)}
 
 
 def use_offline_folder() -> None:
@@ -35,19 +28,21 @@ def use_offline_folder() -> None:
     constants.HF_HUB_OFFLINE, constants.HF_HUB_CACHE = True, str(folder / "models")
 
 
-def unreadable_models(cache: Path) -> dict[str, str]:
+def unreadable_models(cache: Path, without: Collection[str] = ()) -> dict[str, str]:
     """Why each model that is not whole in this Hub cache fails to load."""
-    return _trial(models_needed(), HF_HUB_CACHE=str(cache))
+    return _trial([m for m in models_needed() if m not in without], HF_HUB_CACHE=str(cache))
 
 
-def unreadable_corpora(root: Path) -> dict[str, str]:
+def unreadable_corpora(root: Path, without: Collection[str] = ()) -> dict[str, str]:
     """Why each corpus that is not whole in this folder fails to load."""
-    return _trial(CORPORA, BATCHLAB_DATA=str(root))
+    return _trial([name for name in CORPORA if name not in without], BATCHLAB_DATA=str(root))
 
 
-def _trial(names: Iterable[str], **variables: str) -> dict[str, str]:
+def _trial(names: list[str], **variables: str) -> dict[str, str]:
     """In a process with no network and empty caches, like a learner's first run."""
-    code = f"from {__name__} import _load_each; _load_each({list(names)!r})"
+    if not names:
+        return {}
+    code = f"from {__name__} import _load_each; _load_each({names!r})"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
         caches = dict.fromkeys(("HF_HOME", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE"), empty)
         environment = os.environ | caches | variables | {"HF_HUB_OFFLINE": "1"}
@@ -79,11 +74,12 @@ def _load_model(name: str) -> None:
         AutoConfig.from_pretrained(name).vocab_size,
         len(AutoTokenizer.from_pretrained(name)),
     )
-    # Some models keep spare rows in their embedding. The course's own keep none.
+    # Some models keep spare rows in their embedding. The course's BERTs and GPT-2 keep none.
     if tokens < (rows if name in (settings.TINY_BERT, *TOKENIZERS) else rows / 2):
         raise ValueError(f"its tokenizer has {tokens:,} of {rows:,} tokens")
-    # Without this file the cased BERT's tokenizer loads, and puts everything in lower case.
-    if name in TOKENIZERS and not local_file(name, "tokenizer_config.json"):
+    # Without this file the cased BERT's tokenizer loads, and puts everything in lower case,
+    # and SmolLM2's loads without its chat template.
+    if name in (*TOKENIZERS, *LANGUAGE_MODELS) and not local_file(name, "tokenizer_config.json"):
         raise ValueError("its tokenizer_config.json is missing")
     if models_needed()[name]:
         AutoModel.from_pretrained(name)

@@ -9,9 +9,16 @@ import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from batchlab.course import hub, offline, settings
+from batchlab.course import contents, hub, offline, settings
 from batchlab.course.checkpoints import CONFIG, WEIGHTS, download_files
-from batchlab.course.corpora import CORPORA, HUB_IDS, configs_of, in_folder
+from batchlab.course.corpora import (
+    CORPORA,
+    HUB_IDS,
+    absent_from,
+    configs_of,
+    hub_ids_without,
+    in_folder,
+)
 from batchlab.course.dataset_cards import CARD, copy_dataset, drop_absent_configs
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
@@ -28,25 +35,36 @@ def prefetch(folder: Path) -> None:
     if not sys.stderr.isatty():
         utils.disable_progress_bars()
     with_corpora = source != "sample"
-    _fetch(folder, source, [*offline.models_needed(), *(HUB_IDS if with_corpora else ())])
-    if faults := _try_out(folder, with_corpora):
+    left_out = _corpora_left_out(source)
+    _fetch(folder, source, [*contents.models_needed(), *hub_ids_without(left_out)])
+    if faults := _try_out(folder, left_out):
         damaged = {CORPORA[name].hub_id if name in CORPORA else name for name in faults}
         _fetch(folder, source, sorted(damaged), afresh=True)
-        faults = _try_out(folder, with_corpora)
+        faults = _try_out(folder, left_out)
     if faults:
         listed = "; ".join(f"{name} ({cause})" for name, cause in faults.items())
         raise ValueError(f"{folder} does not give {listed}. Run the same command again to finish.")
     # Written last, so that a folder without it is known to be unfinished.
     draft = folder / f"{settings.OFFLINE_MANIFEST}.part"
-    draft.write_text(json.dumps({"format": settings.OFFLINE_FORMAT, "corpora": with_corpora}))
+    manifest = {"format": settings.OFFLINE_FORMAT, "corpora": with_corpora}
+    additions = [name for name in contents.ADDITIONS if name not in left_out]
+    draft.write_text(json.dumps(manifest | {"additions": additions}))
     draft.replace(folder / settings.OFFLINE_MANIFEST)
     data = "the corpora" if with_corpora else "no corpora, so lessons will use the synthetic sample"
     print(f"{folder} holds the models and {data}. To use it, set BATCHLAB_OFFLINE to that folder.")
+    if with_corpora and left_out:
+        print(contents.shortfall(folder, left_out), "Unset BATCHLAB_DATA to fetch from the Hub.")
 
 
-def _try_out(folder: Path, with_corpora: bool) -> dict[str, str]:
+def _corpora_left_out(source: str) -> list[str]:
+    if source in ("auto", "hub"):
+        return []
+    return list(CORPORA) if source == "sample" else absent_from(Path(source))
+
+
+def _try_out(folder: Path, left_out: list[str]) -> dict[str, str]:
     print("Loading everything from the folder, with the network off", flush=True)
-    corpora = offline.unreadable_corpora(folder / "corpora") if with_corpora else {}
+    corpora = offline.unreadable_corpora(folder / "corpora", left_out)
     return offline.unreadable_models(folder / "models") | corpora
 
 
@@ -56,7 +74,7 @@ def _fetch(folder: Path, source: str, names: Collection[str], afresh: bool = Fal
         if name in HUB_IDS:
             _fetch_corpus(name, source, folder / "corpora" / name, afresh)
             continue
-        files = [CONFIG, WEIGHTS] if offline.models_needed()[name] else [CONFIG]
+        files = [CONFIG, WEIGHTS] if contents.models_needed()[name] else [CONFIG]
         with _explained(name, folder):
             options = {"cache_dir": folder / "models", "force_download": afresh}
             download_files(name, *files, tokenizer=True, **options)

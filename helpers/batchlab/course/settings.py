@@ -6,7 +6,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from batchlab.arguments import one_of
 
@@ -61,7 +61,7 @@ def offline_setting() -> Path | None:
     if not value:
         return None
     folder = Path(value).expanduser().resolve()
-    if _manifest(folder).get("format") != OFFLINE_FORMAT:
+    if manifest_of(folder).get("format") != OFFLINE_FORMAT:
         raise ValueError(
             f"BATCHLAB_OFFLINE is {value!r}, which is not a finished folder that this batchlab "
             "can read. Check the path, or unset it and run batchlab prefetch on that folder."
@@ -69,7 +69,7 @@ def offline_setting() -> Path | None:
     return folder
 
 
-def _manifest(folder: Path) -> dict[str, object]:
+def manifest_of(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / OFFLINE_MANIFEST).read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -79,7 +79,7 @@ def _manifest(folder: Path) -> dict[str, object]:
 def data_setting() -> str:
     value = _variable("BATCHLAB_DATA", "auto")
     if value in ("auto", "hub") and (offline := offline_setting()):
-        if _manifest(offline)["corpora"] or value == "hub":
+        if manifest_of(offline)["corpora"] or value == "hub":
             return str(offline / "corpora")
         return "sample"
     if value in ("auto", "hub", "sample"):

@@ -10,19 +10,28 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.course import devices, hub, libraries, settings
-from batchlab.course.checkpoints import fetch_bert, learning_rate_for
+from batchlab.course import contents, devices, hub, libraries, settings
+from batchlab.course.checkpoints import fetch_bert, fetch_language_model, learning_rate_for
 from batchlab.course.notices import progress
 from batchlab.course.offline import use_offline_folder
 
 
-def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.Settings:
-    """Seed and prepare "torch", "tensorflow" or both, fetch the model, and return the settings."""
+def setup(
+    seed: int = 0, *, frameworks: Sequence[str] = ("torch",), models: Sequence[str] = ()
+) -> settings.Settings:
+    """Seed and prepare "torch", "tensorflow" or both, fetch the model, and return the settings.
+
+    `models` are those of the course's language models that the lesson loads besides.
+    """
     seed = whole_number("seed", seed, 0)
     names = [frameworks] if isinstance(frameworks, str) else list(frameworks)
     for name in names:
         one_of("A framework", name, ("torch", "tensorflow"))
+    others = [models] if isinstance(models, str) else list(models)
+    for name in others:
+        one_of("A model", name, contents.LANGUAGE_MODELS)
     settings.check_variable_names()
+    contents.refuse_never_fetched(others)
     data, size = settings.data_setting(), settings.size_setting()
     wanted, checkpoint = settings.device_setting(), settings.model_setting()
     libraries.refuse_half_imported(names)
@@ -42,6 +51,8 @@ def setup(seed: int = 0, *, frameworks: Sequence[str] = ("torch",)) -> settings.
     with contextlib.suppress(Exception):  # so that the lesson's own loads know of any trouble
         hub.probe(settings.TINY_BERT if os.path.isdir(checkpoint) else checkpoint)
     rate = learning_rate_for(fetch_bert(checkpoint)["hidden_size"])
+    for name in others:
+        fetch_language_model(name)
     random.seed(seed)
     np.random.seed(seed)
     progress("ready.\n")
