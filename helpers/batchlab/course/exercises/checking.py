@@ -3,17 +3,20 @@
 import copy
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from batchlab.batch.arrays import to_numpy
+from batchlab.course.exercises.running import Endless, run
 
 SIZES, TRIES_A_SIZE = range(1, 9), 6
+TURNS = 20_000  # for the smallest inputs, and more with the square of their size
 IMPORTS = {"random": "import random\n", "np": "import numpy as np\n"}
 Random = np.random.RandomState
+Mistakes = Mapping[str, Callable[..., Any]]
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,26 @@ class Verdict:
         """`check` has printed it already."""
 
 
+class _NoResultError(Exception):
+    """The attempt gave nothing to judge, and the message says why."""
+
+
 @dataclass(frozen=True)
 class Exercise:
-    """`_case` makes the arguments for one try; `_judge` names an answer's mistake, if any."""
+    """A solution, and what it takes to judge a learner's attempt at it.
+
+    `_case(random, size)` makes the arguments for one try. `_judge(got, want, *arguments)` says what
+    is wrong with one result, and never guesses why. `_mistakes` holds wrong solutions under their
+    explanations; one is given only to an attempt that agrees with it on every input. `_compare`
+    is handed the attempt itself, for what only several calls can show.
+    """
 
     _answer: Callable[..., Any] = field(repr=False)
     _hint: str = field(repr=False)
     _case: Callable[[Random, int], tuple[Any, ...]] = field(repr=False)
     _judge: Callable[..., str | None] = field(repr=False)
+    _mistakes: Mistakes = field(default_factory=dict, repr=False, hash=False)
+    _compare: Callable[[Callable[..., Any]], str | None] = field(default=lambda _: None, repr=False)
 
     @property
     def name(self) -> str:
@@ -73,29 +88,86 @@ class Exercise:
 
     def _verdict(self, attempt: Callable[..., Any]) -> Verdict:
         random = Random(0)
-        cases = [self._case(random, size) for size in SIZES for _ in range(TRIES_A_SIZE)]
-        for arguments in cases:
-            try:
-                mistake = self._mistake(attempt, arguments)
-            except NotImplementedError:
-                return Verdict("not attempted", "not attempted yet.")
-            except Exception as error:  # the learner's own fault, or a result of the wrong kind
-                mistake = f"trying it raised {type(error).__name__}: {error}"
-            if mistake:
-                names = inspect.signature(self._answer).parameters
-                given = [f"  {n} = {_shown(v)}" for n, v in zip(names, arguments, strict=True)]
-                lines = [f"not yet: {mistake}.", "The smallest input that failed:", *given]
-                return Verdict("failed", "\n".join(lines))
+        cases = [(self._case(random, size), size) for size in SIZES for _ in range(TRIES_A_SIZE)]
+        try:
+            for arguments, size in cases:
+                if fault := self._fault(attempt, arguments, size):
+                    names = inspect.signature(self._answer).parameters
+                    given = [f"  {n} = {_shown(v)}" for n, v in zip(names, arguments, strict=True)]
+                    reason = self._known_mistake(attempt, cases)
+                    lines = [f"not yet: {reason or fault}.", "The smallest input that failed:"]
+                    return Verdict("failed", "\n".join([*lines, *given]))
+            fault = self._compare(lambda *arguments: _result(attempt, arguments, max(SIZES)))
+        except NotImplementedError:
+            return Verdict("not attempted", "not attempted yet.")
+        except _NoResultError as error:
+            fault = str(error)
+        if fault:
+            return Verdict("failed", f"not yet: {fault}.")
         return Verdict("passed", f"right on all {len(cases)} inputs.")
 
-    def _mistake(self, attempt: Callable[..., Any], arguments: tuple[Any, ...]) -> str | None:
-        given = copy.deepcopy(arguments)
-        got = attempt(*given)
-        if got is None:
-            return "it returned None, so a return may be missing"
-        if _shown(given) != _shown(arguments):
-            return "it changed its input, which the next epoch would read; work on a copy"
-        return self._judge(got, self._answer(*copy.deepcopy(arguments)), *arguments)
+    def _fault(self, attempt: Callable[..., Any], case: tuple[Any, ...], size: int) -> str | None:
+        try:
+            got = _result(attempt, case, size)
+        except _NoResultError as error:
+            return str(error)
+        want = self._answer(*copy.deepcopy(case))
+        try:
+            return self._judge(got, want, *case)
+        except Exception:  # the judge met a result of another kind, and its error would mislead
+            gave, due = (textwrap.shorten(_shown(result), 150) for result in (got, want))
+            return f"it gave {gave}, and should give something like {due}"
+
+    def _known_mistake(self, attempt: Callable[..., Any], cases: list[Any]) -> str | None:
+        suspects = dict(self._mistakes)
+        for arguments, size in cases:
+            if not suspects:
+                break
+            try:
+                got = _result(attempt, arguments, size)
+            except (_NoResultError, NotImplementedError):
+                return None
+            suspects = {
+                reason: wrong
+                for reason, wrong in suspects.items()
+                if _same(got, wrong(*copy.deepcopy(arguments)))
+            }
+        return next(iter(suspects), None)
+
+
+def _result(attempt: Callable[..., Any], arguments: tuple[Any, ...], size: int) -> Any:
+    given = copy.deepcopy(arguments)
+    try:
+        got = run(attempt, given, TURNS * size**2)
+    except NotImplementedError:
+        raise
+    except Endless as error:
+        raise _NoResultError(error) from None
+    except SystemExit:
+        raise _NoResultError("it called exit, where it should return its result") from None
+    except Exception as error:
+        raise _NoResultError(f"trying it raised {type(error).__name__}: {error}") from None
+    if got is None:
+        raise _NoResultError("it returned None, so a return may be missing")
+    if _shown(given) != _shown(arguments):
+        raise _NoResultError(
+            "it changed its input, which the next epoch would read; work on a copy"
+        )
+    return got
+
+
+def _same(got: Any, other: Any) -> bool:
+    """Equal in value, whether held in lists, tuples, arrays or tensors."""
+    got, other = (x.tolist() if hasattr(x, "tolist") else x for x in (got, other))
+    if isinstance(other, list | tuple | range):
+        fits = isinstance(got, list | tuple | range) and len(got) == len(other)
+        return fits and all(map(_same, got, other))
+    if isinstance(other, Mapping):
+        fits = isinstance(got, Mapping) and set(got) == set(other)
+        return fits and all(_same(got[key], other[key]) for key in other)
+    if isinstance(got, int | float) and isinstance(other, int | float):
+        return bool(np.isclose(float(got), other, rtol=1e-5, atol=1e-6, equal_nan=True))
+    return bool(got == other)
 
 
 def _shown(value: Any) -> str:
@@ -130,8 +202,10 @@ def differing_rows(what: str, got: Any, want: list[Any]) -> str | None:
     for number, (row, wanted) in enumerate(zip(rows, want, strict=False)):
         if row != to_numpy(wanted).tolist():
             return f"{what} {number} is {row}, and should be {to_numpy(wanted).tolist()}"
-    if len(rows) != len(want):
-        return f"it stops after {len(rows)} where {len(want)} are due: check the last {what}"
+    if len(rows) < len(want):
+        return f"{what} {len(rows)} is missing: it gave {len(rows)} where {len(want)} are due"
+    if len(rows) > len(want):
+        return f"{what} {len(want)}, {rows[len(want)]}, is one too many"
     return None
 
 
@@ -143,9 +217,9 @@ def lost_or_repeated(batches: Any, count: int) -> str | None:
     return None
 
 
-def mistaken_for(got: Any, mistakes: dict[str, Any]) -> str | None:
-    """The name of the known mistake that gives this result."""
-    return next((name for name, value in mistakes.items() if not differs("", got, value)), None)
+def numbers(what: str) -> Callable[..., str | None]:
+    """The judge of an exercise whose result is one number, or one array of them."""
+    return lambda got, want, *_: differs(what, got, want)
 
 
 def lengths_case(random: Random, size: int) -> list[int]:

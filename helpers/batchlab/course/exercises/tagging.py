@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.course.exercises.checking import Exercise, Random, differs, mistaken_for
+from batchlab.course.exercises.checking import Exercise, Random, differs, numbers
 
 
 def first_subword_labels(word_ids: list[int | None], tags: list[int]) -> list[int]:
@@ -40,16 +40,6 @@ def _accuracy_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
     return predictions, labels
 
 
-def _judge_accuracy(got: Any, want: float, predictions: Any, labels: Any) -> str | None:
-    right = predictions == labels
-    mistakes = {
-        "the positions of -100 are in the total, as wrong answers": right.mean(),
-        "the positions of -100 count as right answers": (right | (labels == -100)).mean(),
-    }
-    wrong = differs("the accuracy", got, want)
-    return wrong and (mistaken_for(got, mistakes) or wrong)
-
-
 def matthews(predictions: np.ndarray, labels: np.ndarray) -> float:
     if predictions.std() == 0 or labels.std() == 0:
         return 0.0
@@ -75,11 +65,9 @@ def _sentences_case(random: Random, size: int) -> tuple[Any, ...]:
     return sentences, random.permutation(size + 1).tolist(), predictions, labels
 
 
-def _judge_sentences(got: Any, want: Any, sentences: Any, rows: Any, *results: Any) -> str | None:
+def _judge_sentences(got: Any, want: list[str], *_: Any) -> str | None:
     if list(got) == want:
         return None
-    if list(got) == wrong_sentences(sentences, sorted(rows), *results):
-        return "the results are not in the sentences' order; look each one up through rows"
     return f"it gave {list(got)}, and the mistakes were {want}"
 
 
@@ -95,7 +83,15 @@ EXERCISES = [
         masked_accuracy,
         "Select the positions where labels != -100 from both arrays, then compare.",
         _accuracy_case,
-        _judge_accuracy,
+        numbers("the accuracy"),
+        {
+            "the positions of -100 are in the total, as wrong answers": (
+                lambda predictions, labels: (predictions == labels).mean()
+            ),
+            "the positions of -100 count as right answers": (
+                lambda predictions, labels: ((predictions == labels) | (labels == -100)).mean()
+            ),
+        },
     ),
     Exercise(
         matthews,
@@ -108,5 +104,10 @@ EXERCISES = [
         "Walk along rows, predictions and labels together. sentences[row] is the text.",
         _sentences_case,
         _judge_sentences,
+        {
+            "the results are not in the sentences' order; look each one up through rows": (
+                lambda texts, rows, *results: wrong_sentences(texts, sorted(rows), *results)
+            )
+        },
     ),
 ]

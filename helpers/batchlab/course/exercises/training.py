@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.course.exercises.checking import Exercise, Random, differs, mistaken_for
+from batchlab.course.exercises.checking import Exercise, Random, differs, numbers
 
 
 def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> float:
@@ -15,15 +15,6 @@ def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> 
 def _majority_case(random: Random, size: int) -> tuple[list[int], list[int]]:
     train = [random.randint(3)] * (size + 1) + random.randint(3, size=size).tolist()
     return random.permutation(train).tolist(), random.randint(3, size=size + 2).tolist()
-
-
-def _judge_majority(got: Any, want: float, train: list[int], validation: list[int]) -> str | None:
-    mistakes = {
-        "the guess must come from the training labels": majority_accuracy(validation, validation),
-        "the guess must be scored on the validation labels": majority_accuracy(train, train),
-    }
-    wrong = differs("the accuracy", got, want)
-    return wrong and (mistaken_for(got, mistakes) or wrong)
 
 
 def learning_rate_factor(step: int, warmup_steps: int, total_steps: int) -> float:
@@ -39,12 +30,6 @@ def _judge_factor(got: Any, want: float, step: int, warmup: int, _: int) -> str 
 def combine_losses(mean_losses: list[float], batch_sizes: list[int]) -> float:
     total = sum(loss * size for loss, size in zip(mean_losses, batch_sizes, strict=True))
     return total / sum(batch_sizes)
-
-
-def _judge_combined(got: Any, want: float, losses: list[float], _: list[int]) -> str | None:
-    mistakes = {"that is the mean of the means, which favours small batches": np.mean(losses)}
-    wrong = differs("the loss", got, want)
-    return wrong and (mistaken_for(got, mistakes) or wrong)
 
 
 def _losses(random: Random, size: int) -> list[float]:
@@ -73,14 +58,8 @@ def _accuracy_case(random: Random, size: int) -> tuple[list[np.ndarray], list[np
     return logits, [random.randint(3, size=n) for n in rows]
 
 
-def _judge_accuracy(got: Any, want: float, logits: Any, labels: Any) -> str | None:
-    each = [epoch_accuracy([x], [y]) for x, y in zip(logits, labels, strict=True)]
-    mistakes = {
-        "that is the mean over batches, and they differ in size": np.mean(each),
-        "that is the last batch's accuracy alone": each[-1],
-    }
-    wrong = differs("the accuracy", got, want)
-    return wrong and (mistaken_for(got, mistakes) or wrong)
+def _each_accuracy(logits: list[np.ndarray], labels: list[np.ndarray]) -> list[float]:
+    return [epoch_accuracy([x], [y]) for x, y in zip(logits, labels, strict=True)]
 
 
 def largest_difference(first: np.ndarray, second: np.ndarray, mask: np.ndarray) -> float:
@@ -90,15 +69,6 @@ def largest_difference(first: np.ndarray, second: np.ndarray, mask: np.ndarray) 
 def _difference_case(random: Random, size: int) -> tuple[np.ndarray, ...]:
     first, second = random.randint(-9, 9, size=(2, 2, size + 1, 2)) / 2
     return first, second, (np.arange(size + 1) < [[size + 1], [1]]).astype(int)
-
-
-def _judge_difference(got: Any, want: float, first: Any, second: Any, mask: Any) -> str | None:
-    mistakes = {
-        "that difference lies on padding, which nothing reads": np.abs(first - second).max(),
-        "a negative difference counts too": (first - second)[mask == 1].max(),
-    }
-    wrong = differs("the difference", got, want)
-    return wrong and (mistaken_for(got, mistakes) or wrong)
 
 
 def per_step_losses(running_means: list[float]) -> list[float]:
@@ -111,7 +81,13 @@ EXERCISES = [
         majority_accuracy,
         "Find the commonest training label, then its share of the validation labels.",
         _majority_case,
-        _judge_majority,
+        numbers("the accuracy"),
+        {
+            "the guess must come from the training labels": lambda _, v: majority_accuracy(v, v),
+            "the guess must be scored on the validation labels": (
+                lambda train, _: majority_accuracy(train, train)
+            ),
+        },
     ),
     Exercise(
         learning_rate_factor,
@@ -123,7 +99,8 @@ EXERCISES = [
         combine_losses,
         "A mean times its batch's size is a sum. Add the sums, and divide by all the examples.",
         lambda r, size: (_losses(r, size), r.randint(1, 9, size=size + 1).tolist()),
-        _judge_combined,
+        numbers("the loss"),
+        {"that is the mean of the means, which favours small batches": lambda m, _: np.mean(m)},
     ),
     Exercise(
         count_classes,
@@ -135,18 +112,30 @@ EXERCISES = [
         epoch_accuracy,
         "A prediction is the argmax along axis 1. Count the right ones over all the batches.",
         _accuracy_case,
-        _judge_accuracy,
+        numbers("the accuracy"),
+        {
+            "that is the mean over batches, and they differ in size": (
+                lambda *batches: np.mean(_each_accuracy(*batches))
+            ),
+            "that is the last batch's accuracy alone": lambda *b: _each_accuracy(*b)[-1],
+        },
     ),
     Exercise(
         largest_difference,
         "np.abs(first - second)[mask == 1] keeps the vectors of the real tokens.",
         _difference_case,
-        _judge_difference,
+        numbers("the difference"),
+        {
+            "that difference lies on padding, which nothing reads": (
+                lambda first, second, _: np.abs(first - second).max()
+            ),
+            "a negative difference counts too": lambda a, b, mask: (a - b)[mask == 1].max(),
+        },
     ),
     Exercise(
         per_step_losses,
         "The mean after n steps, times n, is the sum so far. Subtract the sum before it.",
         lambda random, size: (_losses(random, size),),
-        lambda got, want, _: differs("the list of losses", got, want),
+        numbers("the list of losses"),
     ),
 ]
