@@ -1,7 +1,7 @@
 """A stand-in for the Hugging Face Hub, for the `serve` fixture.
 
 Its datasets hold the sample's rows under the real repositories' lists of configs. Its models are
-the real ones, from this machine's cache.
+the real ones, from this machine's cache, but the large ones are shrunk and have no real weights.
 """
 
 import functools
@@ -11,7 +11,9 @@ import re
 from pathlib import Path
 from urllib.parse import unquote_plus, urlsplit
 
+import numpy as np
 from huggingface_hub import DatasetCard, hf_hub_download
+from safetensors.numpy import save
 
 from batchlab import TINY_BERT
 from batchlab.course.bundled import SAMPLE
@@ -30,6 +32,17 @@ MODELS = {
     "openai-community/gpt2": "config.json tokenizer.json tokenizer_config.json vocab.json "
     "merges.txt",
 }
+SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+SHRUNK = {
+    "EleutherAI/pythia-14m": SMALL | {"num_hidden_layers": 1},
+    "distilbert/distilgpt2": {"n_embd": 16, "n_head": 2, "n_layer": 1},
+    "HuggingFaceTB/SmolLM2-135M-Instruct": SMALL
+    | {"num_hidden_layers": 1, "num_key_value_heads": 2},
+    "google-t5/t5-small": {"d_model": 16, "d_ff": 16, "num_layers": 1},
+}
+MODELS |= dict.fromkeys(
+    SHRUNK, "config.json generation_config.json tokenizer.json tokenizer_config.json"
+)
 # The Hub counts requests in windows of five minutes, and says how many seconds of this one remain.
 LIMITED = (429, {"RateLimit": '"api";r=0;t=0'}, b"")
 DOWN = (503, {"Retry-After": "0"}, b"")
@@ -54,7 +67,11 @@ def dataset_files(hub_id):
 
 @functools.cache
 def model_files(name):
-    return {file: Path(hf_hub_download(name, file)).read_bytes() for file in MODELS[name].split()}
+    files = {file: Path(hf_hub_download(name, file)).read_bytes() for file in MODELS[name].split()}
+    if name in SHRUNK:
+        files["config.json"] = json.dumps(json.loads(files["config.json"]) | SHRUNK[name]).encode()
+        files["model.safetensors"] = save({"stand_in": np.zeros(64, "float32")}, {"format": "pt"})
+    return files
 
 
 def like_the_hub(request):

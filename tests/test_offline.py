@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,15 +12,20 @@ import threading
 import pytest
 
 import batchlab
-from batchlab.course.offline import TOKENIZERS
+from batchlab.course import cli, contents, doctor, offline
+from batchlab.course.bundled import SAMPLE
+from batchlab.course.contents import LANGUAGE_MODELS, TOKENIZERS, lessons_that_load
+from batchlab.course.corpora import CORPORA
 from fake_hub import COMMIT, CONFIGS, DOWN, dataset_files, failing, like_the_hub
 from support import python
+from tools.build_lessons import read_source
+from tools.cell_names import code_cells
 
 USE = f"""
 import batchlab
-settings = batchlab.setup(frameworks=("tensorflow", "torch"))
+settings = batchlab.setup(frameworks=("tensorflow", "torch"), models={LANGUAGE_MODELS})
 from transformers import AutoModel, AutoTokenizer
-for name in {(batchlab.TINY_BERT, *TOKENIZERS)}:
+for name in {(batchlab.TINY_BERT, *TOKENIZERS, *LANGUAGE_MODELS)}:
     assert len(AutoTokenizer.from_pretrained(name)) > 28_000
 AutoModel.from_pretrained(settings.checkpoint), batchlab.load_keras_masked_lm(settings.checkpoint)
 """
@@ -29,6 +35,7 @@ for name in ("pairs", "acceptability", "sentiment", "intents", "entities", "pros
     batchlab.load_corpus(name)
 assert len(datasets.load_dataset(batchlab.dataset_path("nyu-mll/glue"), "mrpc")["train"]) == 1500
 """
+READ_LATER = "batchlab.load_corpus('problems')"
 QUICK_DOCTOR = """
 from batchlab.course import doctor
 doctor._PROBES.clear()
@@ -42,7 +49,7 @@ def run(home, hub, *arguments, **variables):
     return python(*arguments, **fresh | {"BATCHLAB_DATA": ""} | variables)
 
 
-def contents(folder):
+def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
@@ -66,30 +73,34 @@ def test_a_folder_is_finished_used_checked_and_mended(serve, tmp_path):
     glue = stick / "corpora" / "nyu-mll" / "glue"
     assert "config_name: ax" not in (glue / "README.md").read_text() and not (glue / "ax").exists()
     stick = stick.rename(tmp_path / "moved")
-    used = run(home, down, "-c", USE + READ, BATCHLAB_OFFLINE=stick)
-    assert used.stdout.count(f"from {stick}") == 7 and used.returncode == 0, used.stderr
+    used = run(home, down, "-c", USE + READ + READ_LATER, BATCHLAB_OFFLINE=stick)
+    assert len(list(stick.glob("models/*/snapshots/*/generation_config.json"))) == 4
+    assert used.stdout.count(f"from {stick}") == 8 and used.returncode == 0, used.stderr
 
-    whole = contents(stick / "corpora" / "nyu-mll" / "glue" / "cola")
+    whole = files_in(stick / "corpora" / "nyu-mll" / "glue" / "cola")
     next(stick.glob("models/*uncased_L-2*/snapshots/*/vocab.txt")).unlink()
     next(stick.glob("models/*base-cased/snapshots/*/tokenizer_config.json")).unlink()
     next(stick.glob("models/*gpt2/snapshots/*/tokenizer.json")).write_text('{"cut sh')
+    next(stick.glob("models/*t5-small/snapshots/*/model.safetensors")).write_text("cut short")
+    next(stick.glob("models/*SmolLM2*/snapshots/*/tokenizer_config.json")).unlink()
     next(iter(whole)).write_text('{"cut sh')
     checked = run(home, down, "-c", QUICK_DOCTOR, BATCHLAB_OFFLINE=stick)
     model, data = checked.stdout.splitlines()[-2:]
     assert model.startswith("FAULT") and "has 5 of 30,522 tokens" in model
     assert "tokenizer_config.json is missing" in model and "gpt2 (" in model
+    assert "t5-small (" in model and "Instruct (" in model and "pythia" not in model
     assert data.startswith("FAULT") and "give acceptability (" in data and "pairs" not in data
     assert checked.returncode == 1 and requests == []
 
     mended = run(home, serve(like_the_hub), *prefetch, stick)
     assert mended.returncode == 0 and "Fetching openai-community/gpt2 again" in mended.stdout
-    assert contents(stick / "corpora" / "nyu-mll" / "glue" / "cola") == whole
+    assert files_in(stick / "corpora" / "nyu-mll" / "glue" / "cola") == whole
 
 
 def test_a_folder_of_the_first_release_is_read_and_left_as_it_is(serve, tmp_path):
     """That release kept each README whole, beside the files of the course's configs alone."""
     stick, kept = tmp_path / "stick [1]", "README.md cola mrpc sst2 default wikitext-2-raw-v1"
-    for hub_id in CONFIGS:
+    for hub_id in set(CONFIGS) - {"openai/gsm8k"}:
         root = stick / "corpora" / hub_id
         for name, content in dataset_files(hub_id).items():
             if name.partition("/")[0] in kept.split():
@@ -98,20 +109,86 @@ def test_a_folder_of_the_first_release_is_read_and_left_as_it_is(serve, tmp_path
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(written)
     (stick / "prefetched.json").write_text(json.dumps({"format": 1, "corpora": True}))
-    before = contents(stick)
+    before = files_in(stick)
     used = run(tmp_path / "home", serve(failing(DOWN)), "-c", READ, BATCHLAB_OFFLINE=stick)
     assert used.returncode == 0 and used.stdout.count(f"from {stick}") == 7, used.stderr
-    assert contents(stick) == before
+    assert files_in(stick) == before
+
+
+@pytest.fixture
+def first_release(monkeypatch, tmp_path):
+    """Such a folder, in which whatever is asked for loads. Returns it, and what was asked for."""
+    for hub_id in set(CONFIGS) - {"openai/gsm8k"}:
+        shutil.copytree(SAMPLE / hub_id, tmp_path / "corpora" / hub_id)
+    (tmp_path / "prefetched.json").write_text(json.dumps({"format": 1, "corpora": True}))
+    monkeypatch.setenv("BATCHLAB_OFFLINE", str(tmp_path))
+    monkeypatch.setenv("BATCHLAB_DATA", "")
+    tried = []
+    monkeypatch.setattr(offline, "_trial", lambda names, **_: tried.extend(names) or {})
+    monkeypatch.setattr(doctor, "_PROBES", {})
+    return tmp_path, tried
+
+
+def test_doctor_names_the_lessons_that_an_older_folder_lacks(first_release, capsys):
+    assert doctor.doctor() == 0
+    model, data = capsys.readouterr().out.splitlines()[-2:]
+    assert re.search(r"^ok .*t5-small, so it cannot serve lessons .*17, .*19.* prefetch", model)
+    assert re.search(r"^ok .*lacks problems, so it cannot serve lessons .*17, .*19", data)
+    assert set(first_release[1]) == {batchlab.TINY_BERT, *TOKENIZERS, *CORPORA} - {"problems"}
+
+
+def test_a_corpus_that_the_manifest_lists_is_missed(first_release, capsys):
+    manifest = {"format": 1, "corpora": True, "additions": ["problems"]}
+    (first_release[0] / "prefetched.json").write_text(json.dumps(manifest))
+    assert doctor.doctor() == 1 and "holds no dataset 'openai/gsm8k'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: batchlab.setup(models=["google-t5/t5-small"]),
+        lambda: batchlab.load_corpus("problems"),
+        lambda: batchlab.dataset_path("openai/gsm8k"),
+    ],
+)
+def test_a_new_lesson_on_an_older_folder_says_how_to_top_it_up(first_release, call):
+    with pytest.raises(ValueError, match=r"lacks .* cannot serve lesson.*19.*batchlab prefetch"):
+        call()
+
+
+def test_prefetch_from_an_older_folder_of_corpora(first_release, monkeypatch, capsys):
+    folder, _ = first_release
+    monkeypatch.setenv("BATCHLAB_DATA", str(folder / "corpora"))
+    monkeypatch.delenv("BATCHLAB_OFFLINE")
+    monkeypatch.setattr(contents, "models_needed", dict)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_SYMLINKS", False)
+    assert cli.main(["prefetch", str(folder / "new")]) == 0
+    assert "lacks problems, so it cannot serve" in capsys.readouterr().out
+    assert contents.never_fetched(folder / "new", contents.ADDITIONS) == ["problems"]
+
+
+def test_the_first_release_s_lessons_need_nothing_that_came_later():
+    assert min(lessons_that_load([*contents.ADDITIONS, "openai/gsm8k"])) > "14"
+
+
+@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+def test_a_lesson_names_its_language_models_in_its_set_up_cell(name):
+    numbers = lessons_that_load([name])
+    assert numbers, "No lesson loads it, so prefetch should not fetch it."
+    assert all(f'"{name}"' in code_cells(read_source(number))[0].source for number in numbers)
+
+
+def test_setup_refuses_a_model_that_prefetch_would_not_fetch():
+    with pytest.raises(ValueError, match="Use one of: EleutherAI"):
+        batchlab.setup(models=["t5-small"])
 
 
 def test_corpora_that_never_load_leave_the_folder_unfinished(monkeypatch, tmp_path, capsys):
-    from batchlab.course import cli, offline
-    from batchlab.course.bundled import SAMPLE
-
     source = shutil.copytree(SAMPLE, tmp_path / "source")
     (source / "flaitenberger/wnut_17/default/validation.jsonl").unlink()
     monkeypatch.setenv("BATCHLAB_DATA", str(source))
     monkeypatch.setattr(offline, "models_needed", dict)
+    monkeypatch.setattr(contents, "models_needed", dict)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_SYMLINKS", False)
     assert cli.main(["prefetch", str(tmp_path / "stick")]) == 2
     assert "does not give entities (" in one_line(capsys.readouterr().err)

@@ -7,7 +7,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from trl import SFTConfig, SFTTrainer
 
-import batchlab
+from batchlab.encoding.chats import encode_chats
 from tools.build_lessons import read_source
 
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,12 +38,14 @@ class Run:
 
     def batch(self, chats, tokenizer=None):
         tokenizer = tokenizer or self.tokenizer
-        data = batchlab.encode_chats(chats, self.tokenizer, max_length=2048)
+        data = encode_chats(chats, self.tokenizer, max_length=2048)
         data["messages"], data["text"] = chats, tokenizer.apply_chat_template(chats, tokenize=False)
         data["prompt"], data["completion"] = [c[:-1] for c in chats], [c[-1:] for c in chats]
         dataset = Dataset.from_dict({name: data[name] for name in self.columns})
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-        model = LlamaForCausalLM(LlamaConfig(len(tokenizer), num_hidden_layers=1, **sizes))
+        model = LlamaForCausalLM(
+            LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes)
+        )
         config = SFTConfig(self.folder, use_cpu=True, bf16=False, report_to=[], **self.options)
         trainer = SFTTrainer(model, config, train_dataset=dataset, processing_class=tokenizer)
         (batch,) = trainer.get_train_dataloader()
@@ -90,16 +92,17 @@ def cut_or_dropped(run):
 
 def one_flat_row(run):
     batch = run.batch([chat_of(*TEXTS), chat_of(*TEXTS[:2])])
-    assert batch["input_ids"].shape == (1, 55 + 39) and "attention_mask" not in batch
+    assert batch["input_ids"].shape == (1, 56 + 39) and "attention_mask" not in batch
     assert (batch["position_ids"] == 0).sum() == 2
 
 
 def shared_rows(run):
     batch = run.batch([chat_of(*TEXTS)] * 12 + [chat_of("Why?", "So. " * 400)])
     starts = batch["position_ids"] == 0
-    print({k: v.shape for k, v in batch.items()}, starts.sum(1), batch.get("attention_mask"))
     assert batch["input_ids"].shape == (3, 512) and batch["position_ids"].max() == 511
-    assert sorted((batch["position_ids"] == 54).sum(1).tolist()) == [1, 3, 9]
+    pears = batch["input_ids"] == run.tokenizer.convert_tokens_to_ids("Ġpear")
+    assert sorted(pears.sum(1).tolist()) == [0, 3, 9]
+    assert (batch["position_ids"][pears] == 52).all()
     assert (batch["labels"][starts] == -100).all()
 
 

@@ -106,7 +106,7 @@ assert [reply.startswith("The capital") for reply in replies.values()] == [False
 # or the reverse, you are asking another question.
 
 # %%
-with_default = prompt_for(chat_of("What is your name?"))
+with_default = prompt_for(chat_of("Who trained you?"))
 without = with_default[with_default.index("<|im_start|>user") :]
 names = [continuation(with_default), continuation(without)]
 print(f"with the default system prompt: {names[0]!r}\nwithout it: {names[1]!r}")
@@ -138,7 +138,8 @@ print(f"the probability of a next token moves by up to ≈ {moved:.2f}")
 assert moved > 0.05
 
 # %% [markdown]
-# The template wrote one start token, and the tokenizer added another. The model still works, so
+# The template wrote one start token, and the tokenizer added another. (In the picture, `Ġ` is this
+# tokenizer's sign for a space, and `Ċ` for a line break.) The model still works, so
 # nobody notices, but its predictions have moved: you would train on one format and serve another.
 # Let `apply_chat_template` tokenize, or pass `add_special_tokens=False`.
 #
@@ -186,12 +187,15 @@ def encode(messages):
 # %%
 example = encode(chat)
 title = "The targets are both answers, each with its end-of-turn token"
-batchlab.show_batch({name: np.array([row]) for name, row in example.items()}, tokenizer, title=title)
+batchlab.show_batch(
+    {name: np.array([row]) for name, row in example.items()}, tokenizer, title=title
+)
 targets = [label for label in example["labels"] if label != -100]
 assert tokenizer.decode(targets) == "A plum.<|im_end|>A pear.<|im_end|>"
 
 # %% [markdown]
-# Decoding the targets, as this assertion does, is the best single check of a chat pipeline. The
+# The pale tokens are read but not scored, the assistant's header among them, since we write that
+# ourselves. Decoding the targets, as this assertion does, is the best single check of a chat pipeline. The
 # assertion inside `encode` matters too. Some templates rewrite earlier turns, for instance to drop
 # a model's reasoning, and then the length of a prompt says nothing about the row.
 #
@@ -245,7 +249,9 @@ chats = [chat_of(row["question"], row["answer"]) for row in problems]
 examples = [encode(messages) for messages in chats]
 lengths = np.array([len(row["input_ids"]) for row in examples])
 print(problems[0]["question"], problems[0]["answer"], sep="\n\n")
-batchlab.show_lengths(lengths, title="A limit of 128 cuts nearly every chat", limits=[128, 256, 512])
+batchlab.show_lengths(
+    lengths, title="A limit of 128 cuts nearly every chat", limits=[128, 256, 512]
+)
 
 # %% [markdown]
 # A limit of 128 was roomy for the sentences of earlier lessons, and tends to be copied along.
@@ -261,7 +267,9 @@ def cut(row, limit):
 by_prompt = sorted(examples, key=lambda row: row["labels"].count(-100))
 spread = [by_prompt[int(share * len(by_prompt))] for share in np.linspace(0.02, 0.96, 8)]
 title = "Cut at 128: the longer the question, the less is left of the answer"
-batchlab.show_batch(collate([cut(row, 128) for row in spread]), tokenizer, title=title)
+batchlab.show_batch(
+    collate([cut(row, 128) for row in spread]), tokenizer, title=title, max_tokens=0
+)
 
 # %%
 answers = [np.flatnonzero(np.array(row["labels"]) != -100) for row in examples]
@@ -270,12 +278,14 @@ lost = {}
 for limit in (128, 256, 512):
     lost[f"at {limit}: the end of the answer"] = np.mean(last >= limit)
     lost[f"at {limit}: the whole answer"] = np.mean(first >= limit)
-batchlab.show_bars(lost, title="The answer goes first", x="share of rows that lose it", form="{:.1%}")
+batchlab.show_bars(
+    lost, title="The answer goes first", x="share of rows that lose it", form="{:.1%}"
+)
 assert np.mean(last >= 128) > 0.9 and np.mean(last >= 256) > 0.15 and np.mean(first >= 128) > 0.03
 
 # %% [markdown]
-# The end-of-turn token goes first, then the result, then the working. Every token that we do not
-# train on is safe. At 128 the model would hardly ever see an answer finish, and even at 256 about
+# The end-of-turn token goes first, then the result, then the working. The system prompt and the
+# question, which teach nothing, go last. At 128 the model would hardly ever see an answer finish, and even at 256 about
 # a quarter of the rows break off. Some rows, like the lowest in the picture, have no target left.
 
 # %%
@@ -350,7 +360,7 @@ print(report)
 # | `input_ids`, `labels` | none | Your own labels, as they are. |
 # | `prompt`, `completion` | `max_length=128` | Rows lose their ends, and those with no target left are dropped. The default is 1,024. |
 # | `messages` | `padding_free=True, max_length=None` | One row with no padding and no attention mask, and positions that restart, as in lesson 15. |
-# | `messages` | `packing=True, max_length=512` | PACKING |
+# | `messages` | `packing=True, max_length=512` | Whole chats share rows of up to 512 tokens, with positions that restart for each. A longer chat is cut. |
 #
 # Whatever you set, look at one batch before you train:
 # `batchlab.show_batch(next(iter(trainer.get_train_dataloader())), tokenizer)`.

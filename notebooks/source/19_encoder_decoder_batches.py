@@ -53,7 +53,9 @@ t5 = AutoModelForSeq2SeqLM.from_pretrained(checkpoint).requires_grad_(False)
 
 german = {"Good morning.": "Guten Morgen.", "The train is late.": "Der Zug hat Verspätung."}
 german["Thank you very much!"] = "Vielen Dank!"
-examples = [tokenizer(f"translate English to German: {s}", text_target=t) for s, t in german.items()]
+examples = [
+    tokenizer(f"translate English to German: {s}", text_target=t) for s, t in german.items()
+]
 for example in examples:
     print(f"{len(example['input_ids']):2} input ids, {len(example['labels'])} labels")
 assert all(len(example["input_ids"]) != len(example["labels"]) for example in examples)
@@ -183,7 +185,8 @@ def intent_batch(rows, **padding):
 paddings = {"padded with 0": {"padding": "max_length"}, "padded with -100": {}}
 held_out = {name: intent_batch(intents[-12:], **padding) for name, padding in paddings.items()}
 pad_share = (held_out["padded with 0"]["labels"] == 0).float().mean().item()
-print(held_out["padded with 0"]["labels"][:3], f"{pad_share:.0%} of the targets are padding", sep="\n")
+title = f"{pad_share:.0%} of the targets are padding"
+batchlab.show_batch(held_out["padded with 0"], tokenizer, title=title, task="seq2seq", max_tokens=0)
 assert pad_share > 0.6
 
 # %% [markdown]
@@ -217,7 +220,7 @@ assert on_real_tokens["padded with 0"] > on_real_tokens["padded with -100"] + 0.
 # %% [markdown]
 # That padding follows padding takes only a few steps to learn, and those easy targets then make up
 # most of the mean. On the tokens that matter, the same model is well behind, because its first
-# steps went on the padding. A longer run can catch up, but its reported loss stays too low, and
+# steps went on the padding. A longer run may catch up, but its reported loss stays too low, and
 # falls further if you merely pad wider.
 #
 # The remedy is to leave the padding to the collator. `audit` knows this fault.
@@ -225,7 +228,7 @@ assert on_real_tokens["padded with 0"] > on_real_tokens["padded with -100"] + 0.
 # %%
 report = batchlab.audit([held_out["padded with 0"]], tokenizer, task="seq2seq")
 print(report)
-assert "labels-on-padding" in [finding.code for finding in report.findings]
+assert "labels-on-padding" in report.codes
 
 # %% [markdown]
 # ## From ids to a score
@@ -238,7 +241,10 @@ assert "labels-on-padding" in [finding.code for finding in report.findings]
 # %%
 verdicts = ["not_equivalent", "equivalent"]
 questions = [
-    tokenizer("mrpc sentence1: {sentence1} sentence2: {sentence2}".format(**row), text_target=verdicts[row["label"]])
+    tokenizer(
+        "mrpc sentence1: {sentence1} sentence2: {sentence2}".format(**row),
+        text_target=verdicts[row["label"]],
+    )
     for row in batchlab.load_corpus("pairs")["validation"].select(range(16))
 ]
 test = collate(questions)
@@ -262,7 +268,9 @@ with batchlab.expect_error(OverflowError, "too small|out of range"):
 references = test["labels"].where(test["labels"] != -100, tokenizer.pad_token_id)
 exact = {}
 for skip in (False, True):
-    said, due = (tokenizer.batch_decode(x, skip_special_tokens=skip) for x in (generated, references))
+    said, due = (
+        tokenizer.batch_decode(x, skip_special_tokens=skip) for x in (generated, references)
+    )
     exact[skip] = np.mean([one == other for one, other in zip(said, due, strict=True)])
     print(f"skip_special_tokens={skip}: {said[0]!r} against {due[0]!r}, score ≈ {exact[skip]:.2f}")
 assert exact[False] == 0 and exact[True] > 0.6
@@ -292,18 +300,25 @@ exercise.check(ids_to_score)
 #
 # Lesson 10 saved padding by putting rows of like length together. Now each example has two
 # lengths. In `problems` the source is a question in arithmetic, and the target is its worked
-# answer.
+# answer. We remove the answers' notes for a calculator, such as `<<2+2=4>>`, since T5's vocabulary
+# has no `<` and the model would learn to write `<unk>`.
 
 # %%
+import re
+
+
+def encode(row):
+    return tokenizer(row["question"], text_target=re.sub("<<.*?>>", "", row["answer"]))
+
+
 problems = settings.subset(batchlab.load_corpus("problems")["train"], 2000)
-worked = problems.map(
-    lambda rows: tokenizer(rows["question"], text_target=rows["answer"]),
-    batched=True,
-    remove_columns=problems.column_names,
+worked = problems.map(encode, remove_columns=problems.column_names)
+source_lengths, target_lengths = (
+    np.array(list(map(len, worked[x]))) for x in ("input_ids", "labels")
 )
-source_lengths, target_lengths = (np.array(list(map(len, worked[x]))) for x in ("input_ids", "labels"))
 print(f"mean lengths: source {source_lengths.mean():.0f}, target {target_lengths.mean():.0f}")
-assert target_lengths.std() > 1.5 * source_lengths.std()
+print(f"standard deviations: source {source_lengths.std():.0f}, target {target_lengths.std():.0f}")
+assert target_lengths.std() > source_lengths.std()
 
 # %% [markdown]
 # `Trainer`'s grouping by length looks at `input_ids`, unless the dataset has a column `length`. Its
@@ -336,7 +351,7 @@ assert max(wasted["by target"], wasted["by their sum"]) < wasted["by source"] < 
 # %%
 middle = collate([worked[row] for row in grouped_by(source_lengths)[20]])
 title = "Bucketed by source: the sources are level, and the targets ragged"
-batchlab.show_batch(middle, tokenizer, title=title, task="seq2seq")
+batchlab.show_batch(middle, tokenizer, title=title, task="seq2seq", max_tokens=0)
 
 # %% [markdown]
 # One number can level only one side. Choose the side whose lengths vary by more tokens: here the
@@ -347,7 +362,9 @@ batchlab.show_batch(middle, tokenizer, title=title, task="seq2seq")
 # `Batches` makes the collator's two rectangles under `task="seq2seq"`.
 
 # %%
-ours = batchlab.Batches(worked, tokenizer=tokenizer, task="seq2seq", batch_size=16, order="sequential")
+ours = batchlab.Batches(
+    worked, tokenizer=tokenizer, task="seq2seq", batch_size=16, order="sequential"
+)
 mine, stock = next(iter(ours)), collate([worked[row] for row in range(16)])
 print({name: array.shape for name, array in mine.items()})
 assert all(np.array_equal(mine[name], stock[name]) for name in stock)
@@ -376,6 +393,8 @@ exercise.check(two_sided_padding)
 # Each side gets a limit of its own, since one `max_length` would apply to both.
 #
 # ```python
+# import re
+#
 # import torch
 # from datasets import load_dataset
 # from torch.utils.data import DataLoader
@@ -389,7 +408,8 @@ exercise.check(two_sided_padding)
 #
 # def encode(rows):
 #     sources = tokenizer(rows["question"], truncation=True, max_length=256)
-#     targets = tokenizer(text_target=rows["answer"], truncation=True, max_length=384)
+#     answers = [re.sub("<<.*?>>", "", answer) for answer in rows["answer"]]  # T5 has no "<"
+#     targets = tokenizer(text_target=answers, truncation=True, max_length=384)
 #     return {**sources, "labels": targets["input_ids"]}  # no padding yet
 #
 #

@@ -82,7 +82,8 @@ def _fetch(checkpoint: str, name: str, tokenizer: bool = False, remedy: str = _O
             download_files(checkpoint, name, tokenizer=tokenizer)
         except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
             raise ValueError(
-                f"The model {checkpoint!r} could not be downloaded ({hub.cause_of(error)}). {remedy}"
+                f"The model {checkpoint!r} could not be downloaded ({hub.cause_of(error)}). "
+                + remedy
             ) from None
     if (path := local_file(checkpoint, name)) is None:
         raise ValueError(

@@ -49,7 +49,7 @@ def latest_turns(sizes: list[int], limit: int) -> list[int]:
 
 def _turns_case(random: Random, size: int) -> tuple[list[int], int]:
     """The last pair always fits, and often the limit is met exactly."""
-    sizes = random.randint(1, 7, size=3 + 2 * ((size + 1) // 2)).tolist()
+    sizes = random.choice([1, 1, 2, 3, 9], size=3 + 2 * ((size + 1) // 2)).tolist()
     kept = sizes[-2 * random.randint(1, len(sizes) // 2 + 1) :]
     return sizes, sizes[0] + sum(kept) + int(random.choice([0, 0, 1, 3, 5]))
 
