@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from batchlab.files.formats import Rows
 from batchlab.files.labels import key
@@ -21,6 +22,14 @@ class Table:
     def column(self, position: int) -> list[str]:
         return [cells[position] if position < len(cells) else "" for _, cells in self.rows]
 
+    def headings(self) -> list[str]:
+        """A distinct name for each column."""
+        found: list[str] = []
+        for position, name in enumerate(self.names):
+            name = name or f"column {position}"
+            found.append(f"{name} (column {position})" if name in found else name)
+        return found
+
     def describe(self) -> str:
         return ", ".join(
             f"{n} {name[:30]!r}" if name else str(n) for n, name in enumerate(self.names)
@@ -29,6 +38,37 @@ class Table:
 
 def filled_width(cells: list[str]) -> int:
     return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def is_one_column(
+    rows: Rows, header: bool, wanted: Sequence[Column | None], labelled: bool
+) -> bool:
+    """Whether the separators at which `rows` were cut are only the punctuation of their texts."""
+    top = [cells for _, cells in rows[:200]]
+    if all(filled_width(cells) < 2 for _, cells in rows):
+        return False
+    asked = {key(name) for name in wanted if isinstance(name, str)}
+    if header:
+        for cells in top[:20]:
+            found = {key(cell) for cell in cells}
+            if len(cells) > 1 and (found & asked or (found & TEXT_NAMES and found & LABEL_NAMES)):
+                return False
+        above = list(takewhile(lambda cells: len(cells) == 1, top))
+        if len(above) < len(top) and key(top[len(above)][0]) in TEXT_NAMES | INDEX_NAMES - {"no"}:
+            return False
+        if any(key(cells[0]) in asked | TEXT_NAMES for cells in above[:5]):
+            return True
+        if not above:
+            return False
+        top = top[len(above) :]
+    even = len(set(map(len, top))) < 2
+    return not labelled and reads_as_prose(top) and (header or not even)
+
+
+def reads_as_prose(rows: Sequence[list[str]]) -> bool:
+    """People type a space after a comma, and programs write none."""
+    later = [cell for cells in rows for cell in cells[1:] if cell]
+    return bool(later) and sum(cell[0] == " " for cell in later) >= 0.7 * len(later)
 
 
 def find_table(rows: Rows, header: bool, wanted: Sequence[Column | None]) -> Table:
@@ -57,10 +97,10 @@ def _header_position(top: list[list[str]], wanted: Sequence[Column | None]) -> i
 
 
 def choose_columns(
-    table: Table, texts: Sequence[Column], label: Column | None, labelled: bool
-) -> tuple[list[int], int | None]:
+    table: Table, texts: Sequence[Column], labels: Sequence[Column], labelled: bool
+) -> tuple[list[int], list[int]]:
     text_at = [_position(table, "text", column) for column in texts]
-    label_at = [] if label is None else [_position(table, "label", label)]
+    label_at = [_position(table, "label", column) for column in labels]
     if len({*text_at, *label_at}) < len(text_at + label_at):
         raise ValueError("text and label name the same column twice. Give each its own.")
 
@@ -79,13 +119,15 @@ def choose_columns(
             label_at = [few[1]] if few[0] < many[0] else []
         label_at = label_at or (_only(free()) if text_at else [])
     text_at = text_at or _only(free())
+    if not text_at:  # a file to be labelled often has an empty column for that
+        text_at = _only([n for n in free() if any(map(str.strip, table.column(n)))])
     if not text_at or (labelled and not label_at):
         raise ValueError(
             f"It is unclear which column holds the {'label' if text_at else 'text'}. The columns "
             f"are: {table.describe()}. Pass text= and label=, by name or position; label=False if "
             "there are no labels; header=False if the first row is data."
         )
-    return text_at, label_at[0] if labelled else None
+    return text_at, label_at
 
 
 def _only(positions: list[int]) -> list[int]:

@@ -6,57 +6,182 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from batchlab.files.columns import Table
+from batchlab.files.formats import Rows
 from batchlab.files.labels import names_found, number_labels
 from batchlab.files.opening import PathLike, existing_file, read_text
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_COMMENT = re.compile(r"# ?[\w. ]+ = ")
+_COMMENT = re.compile(r"# ?[\w.:-][\w.: -]* =( |$)|# [\w.:-]+=|# new(doc|par)\b")
+_RUNNING_NUMBER = re.compile(r"\d+([-.]\d+)?")
+_SPAN_TAG = re.compile(r"O|[BIESLUM]([-_].+)?")
+_PARTS_OF_SPEECH = (
+    "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X _"
+)
+_UPOS_COLUMN, _CONLLU_WIDTH = 3, 10
 
 
 def read_conll(
-    path: PathLike, *, label_names: Sequence[str] | None = None, encoding: str | None = None
+    path: PathLike,
+    *,
+    label_names: Sequence[str] | None = None,
+    encoding: str | None = None,
+    word: int | None = None,
+    tag: int | bool | None = None,
+    origin: bool = False,
 ) -> Dataset:
-    """Read the first column as `tokens` and the last as `ner_tags`.
+    """Read the words as `tokens` and their tags as `ner_tags`.
 
-    Tags are numbered with O first and the rest sorted, or as in `label_names`.
+    `word` and `tag` are columns by position from 0, and `tag=False` reads words alone. Tags are
+    numbered with O first and the rest sorted, or as in `label_names`. `origin` adds each word's
+    `row` in the file, and its `cells`.
     """
-    from datasets import ClassLabel, Dataset, Features, List, Value
+    from datasets import Dataset
 
     file = existing_file(path)
-    words: list[str] = []
-    tags, lines, widths, ends = [], [], [], [0]
-    for number, line in enumerate(io.StringIO(read_text(file, encoding), newline=None), 1):
-        # Only tabs and plain spaces separate: any other kind of space may be a word.
-        line = line.strip(" \t\n")
-        fields = re.split(" *\t[ \t]*" if "\t" in line else " +", line)
-        if not line or fields[0] == "-DOCSTART-":
-            ends.append(len(words))
-        elif not (ends[-1] == len(words) and _COMMENT.match(line)):
-            words.append(fields[0])
-            tags.append(fields[-1])
-            lines.append(number)
-            widths.append(len(fields))
-    if not words:
+    sentences = sentences_in(read_text(file, encoding))
+    if not sentences:
         raise ValueError(f"{file.name} has no words. Give a file with a word and its tag a line.")
-    usual = max(2, Counter(widths).most_common(1)[0][0])
-    for number, width, word in zip(lines, widths, words, strict=True):
-        if width != usual:
+    rows = [row for sentence in sentences for row in sentence]
+    table = Table([""] * max(1 if tag is False else 2, _usual_width(rows)), rows)
+    for number, fields in rows:
+        if len(fields) != len(table.names):
             raise ValueError(
-                f"Row {number} of {file.name} ({word[:30]!r}) has {width} of the {usual} columns. "
+                f"Row {number} of {file.name} ({fields[0][:30]!r}) has {len(fields)} of the "
+                f"{len(table.names)} columns. "
                 "Give each word its tag, and leave the line between sentences empty."
             )
-    names = label_names
+    word_at = int(_numbered(rows)) if word is None else _position(table, "word", word)
+    columns: dict[str, list[Any]] = {"tokens": table.column(word_at)}
+    if origin:
+        columns["row"] = [number for number, _ in rows]
+        headings = ["word" if n == word_at else name for n, name in enumerate(table.headings())]
+        columns["cells"] = [dict(zip(headings, fields, strict=True)) for _, fields in rows]
+    lengths = [len(sentence) for sentence in sentences]
+    if tag is False:
+        return Dataset.from_dict(_by_sentence(columns, lengths))
+    tag_at = _tag_column(file, table, word_at) if tag is None else _position(table, "tag", tag)
+    if tag_at == word_at:
+        raise ValueError("word and tag name the same column. Give each its own.")
+    return tagged_dataset(
+        file, columns, lengths, table.column(tag_at), [n for n, _ in rows], label_names
+    )
+
+
+def tagged_dataset(
+    file: Path,
+    columns: dict[str, list[Any]],
+    lengths: list[int],
+    tags: list[str],
+    rows: list[int],
+    names: Sequence[str] | None,
+) -> Dataset:
+    """`columns`, `tags` and `rows` have an entry for each word, sentence after sentence."""
+    from datasets import ClassLabel, Dataset, List
+
     if names is None:
         names = sorted(names_found(tags), key=lambda name: name != "O")
     if len(names) < 2:
         raise ValueError(f"{file.name} has one tag only, {list(names)}. List all in label_names.")
-    numbers = number_labels(tags, lines, names)
-    spans = [slice(*span) for span in pairwise([*ends, len(words)]) if span[0] < span[1]]
-    columns = {"tokens": [words[s] for s in spans], "ner_tags": [numbers[s] for s in spans]}
-    kinds = {"tokens": List(Value("string")), "ner_tags": List(ClassLabel(names=list(names)))}
-    return Dataset.from_dict(columns, features=Features(kinds))
+    columns = {"tokens": columns["tokens"], "ner_tags": number_labels(tags, rows, names)} | columns
+    dataset = Dataset.from_dict(_by_sentence(columns, lengths))
+    return dataset.cast_column("ner_tags", List(ClassLabel(names=list(names))))
+
+
+def _by_sentence(columns: dict[str, list[Any]], lengths: list[int]) -> dict[str, list[Any]]:
+    spans = [slice(*span) for span in pairwise(accumulate(lengths, initial=0))]
+    return {name: [column[span] for span in spans] for name, column in columns.items()}
+
+
+def sentences_in(text: str) -> list[Rows]:
+    """Each sentence's lines as numbered fields, without those that stand for no word."""
+    blocks: list[Rows] = [[]]
+    remarks = set()  # lines such as "# id 17", which are comments unless they fit the columns
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        # Only tabs and plain spaces separate: any other kind of space may be a word.
+        line = line.strip(" \t\n")
+        fields = re.split(" *\t[ \t]*" if "\t" in line else " +", line)
+        opening = not blocks[-1] or blocks[-1][-1][0] in remarks
+        if not line or fields[0] == "-DOCSTART-":
+            blocks.append([])
+        elif not (opening and _COMMENT.match(line)):
+            blocks[-1].append((number, fields))
+            if opening and line.startswith("# "):
+                remarks.add(number)
+    certain = [row for block in blocks for row in block if row[0] not in remarks]
+    usual, numbered = _usual_width(certain), _numbered(certain)
+
+    def is_word(number: int, fields: list[str]) -> bool:
+        if numbered:  # CoNLL-U also has 1-2 for a contraction and 1.1 for a word left unsaid
+            return fields[0].isdigit()
+        return number not in remarks or (len(fields) == usual and fields[0] == "#")
+
+    return [kept for block in blocks if (kept := [row for row in block if is_word(*row)])]
+
+
+def looks_tagged(text: str) -> bool:
+    """Whether a text is a word a line, rather than a table."""
+    sentences = sentences_in(text)
+    rows = [row for sentence in sentences for row in sentence]
+    width = _usual_width(rows)
+    even = [row for row in rows if len(row[1]) == width and " " not in row[1][0]]
+    if not rows or len(even) < 0.9 * len(rows):
+        return False
+    table = Table([""] * width, even)
+    if any("O" in tags and _marks_spans(tags) for tags in map(table.column, range(1, width))):
+        return True
+    separated = sum(bool(re.search(r"\w[,;|]|[,;|]\w", " ".join(x))) for _, x in rows)
+    return 2 < len(sentences) <= len(rows) / 2 and separated < len(rows) / 2
+
+
+def _usual_width(rows: Rows) -> int:
+    widths = Counter(len(fields) for _, fields in rows)
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _numbered(rows: Rows) -> bool:
+    return _usual_width(rows) > 1 and all(_RUNNING_NUMBER.fullmatch(x[0]) for _, x in rows)
+
+
+def _marks_spans(tags: list[str]) -> bool:
+    """Tags such as B-LOC, or bare ones such as LOC among a majority of O."""
+    counts = Counter(tags)
+    prefixed = sum(count for tag, count in counts.items() if _SPAN_TAG.fullmatch(tag))
+    return prefixed >= 0.9 * len(tags) or counts["O"] > len(tags) / 2
+
+
+def _tag_column(file: Path, table: Table, word_at: int) -> int:
+    first = int(_numbered(table.rows))
+    others = {n: table.column(n) for n in range(first, len(table.names)) if n != word_at}
+    varied = [n for n, tags in others.items() if len(set(tags)) > 1]
+    spans = [n for n, tags in others.items() if _marks_spans(tags)]
+    spans = [n for n in spans if n in varied] or spans
+    # CoNLL-2003 marks noun phrases in the column before the names.
+    spans = [n for n in spans if not {"B-NP", "I-NP"} & set(others[n])] or spans
+    conllu = first and len(table.names) == _CONLLU_WIDTH and _UPOS_COLUMN in varied
+    upos = conllu and set(others[_UPOS_COLUMN]) <= set(_PARTS_OF_SPEECH.split())
+    found = spans or ([_UPOS_COLUMN] if upos else varied) or list(others)
+    if len(found) != 1:
+        raise ValueError(
+            f"It is unclear which column of {file.name} holds the tags. {_describe(table)} "
+            "Pass word= and tag= by position, or tag=False if there are no tags."
+        )
+    return found[0]
+
+
+def _position(table: Table, argument: str, column: Any) -> int:
+    width = len(table.names)
+    if isinstance(column, bool) or not isinstance(column, int) or not -width <= column < width:
+        raise ValueError(f"{argument} is {column!r}. Give a position. {_describe(table)}")
+    return column % width
+
+
+def _describe(table: Table) -> str:
+    samples = (list(dict.fromkeys(table.column(n)))[:3] for n in range(len(table.names)))
+    return f"The columns are: {'; '.join(f'{n} {values}' for n, values in enumerate(samples))}."

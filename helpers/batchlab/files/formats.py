@@ -1,81 +1,65 @@
-"""Each table format as numbered rows of text cells, with no idea yet of what they mean."""
+"""JSON, Parquet and XLSX as numbered rows of text cells, with no idea yet of what they mean."""
 
 import contextlib
-import csv
-import io
 import json
 import re
 import warnings
 import zipfile
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from batchlab.arguments import first_line
-from batchlab.files.opening import SIZE_LIMIT, check_size, read_text
+from batchlab.files.opening import check_size, read_text
 
 Rows = list[tuple[int, list[str]]]
-SEPARATORS = [",", ";", "\t", "|"]
-NO_SEPARATOR = "\0"  # no text that was read holds it
-SNIFFED_CHARACTERS = 200_000  # CleverCSV takes seconds for each megabyte
+JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
+_NOT_SPACE = re.compile(r"\S")
+_WRAPPERS = ("data", "rows", "records", "items", "examples")
 
 
-def delimited_rows(
-    file: Path, encoding: str | None, separator: str | None, quoted: bool | None
-) -> Rows:
-    import clevercsv
-
-    text = read_text(file, encoding)
-    if declared := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text):
-        separator, text = separator or declared[1], text[declared.end() :]
-    if separator is not None and len(separator) != 1:
-        raise ValueError(f"separator is {separator!r}. Give one character, such as ';' or '\\t'.")
-    if not text.strip():
-        return []
-    sample = text[: text.rfind("\n", 0, SNIFFED_CHARACTERS)] if text[SNIFFED_CHARACTERS:] else text
-    # An apostrophe or a backslash is part of a text, and must not be taken for quoting.
-    sample = sample.strip("\r\n").replace("'", "").replace("\\", "")
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=[separator] if separator else SEPARATORS)
-    if dialect is None and separator is None:
-        raise ValueError(f"The separator of {file.name} is unclear. Name it, as in separator=';'.")
-    separator = separator or (dialect and dialect.delimiter) or NO_SEPARATOR
-    if quoted is None:
-        quoted = separator in ",;" or dialect is None or dialect.quotechar == '"'
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=f'{separator} "' in sample and f'{separator}"' not in sample,
-        strict=True,
-    )
-    rows: Rows = []
-    usual_limit = csv.field_size_limit(SIZE_LIMIT)
-    try:
-        for number, cells in enumerate(reader, 1):
-            rows.append((number, cells))
-    except csv.Error as error:
-        raise ValueError(
-            f"Row {len(rows) + 1} of {file.name} has a quotation mark out of place ({error}). "
-            "Mend that row, or pass quoted=False if quotation marks are just part of the texts."
-        ) from None
-    finally:
-        csv.field_size_limit(usual_limit)
-    return rows
+class Nested(str):
+    """A cell that held a list or a dict, spelled as JSON."""
 
 
-def jsonl_rows(file: Path, encoding: str | None) -> Rows:
-    records = {}
-    for number, line in enumerate(io.StringIO(read_text(file, encoding), newline=None), 1):
-        if not line.strip():
-            continue
+def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
+    """The items of a JSON array by their place from 1, or JSON values by the line they start on."""
+    text = read_text(file, encoding).replace("\r\n", "\n").replace("\r", "\n")
+    decoder = json.JSONDecoder(parse_float=Decimal, strict=False)  # a Decimal keeps 3.80 as typed
+    records, line, counted, end = {}, 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        if line in records:
+            raise _not_json(file, line, "more follows the object on its line")
         try:
-            records[number] = record = json.loads(line, parse_int=str, parse_float=str)
+            records[line], end = decoder.raw_decode(text, counted)
         except json.JSONDecodeError as error:
-            record = error.msg
+            # An array is many rows. Elsewhere the fault is in the row that started last.
+            raise _not_json(
+                file,
+                line if records or text[counted] != "[" else error.lineno,
+                f"{error.msg}: line {error.lineno}, column {error.colno}",
+            ) from None
+    if len(records) != 1:
+        return records
+    (only,) = records.values()
+    if isinstance(only, dict):  # such as {"version": 1, "data": [...]}
+        only = next((only[name] for name in _WRAPPERS if isinstance(only.get(name), list)), only)
+    return dict(enumerate(only, 1)) if isinstance(only, list) else records
+
+
+def _not_json(file: Path, row: int, cause: str) -> ValueError:
+    return ValueError(
+        f"Row {row} of {file.name} is not a JSON object ({cause}). Write an array of objects, or "
+        'one object a line, such as {"text": "...", "label": "..."}.'
+    )
+
+
+def json_rows(file: Path, encoding: str | None) -> Rows:
+    records = json_records(file, encoding)
+    for number, record in records.items():
         if not isinstance(record, dict):
-            raise ValueError(
-                f"Row {number} of {file.name} is not a JSON object. Write one object a line, "
-                'such as {"text": "...", "label": "..."}.'
-            )
+            raise _not_json(file, number, f"it is {_cell(record)[:30]!r}")
     names = list(dict.fromkeys(name for record in records.values() for name in record))
     return [(0, names), *((n, [_cell(r.get(name)) for name in names]) for n, r in records.items())]
 
@@ -135,9 +119,17 @@ def _sheet_rows(file: Path, name: str | None, results: bool) -> Rows:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # a Parquet map
+        value = dict(value)
+    if isinstance(value, list | dict):
+        return Nested(json.dumps(value, ensure_ascii=False, default=_plain))
     if value is None or value != value:  # NaN is how pandas stores a missing number
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _plain(value: Any) -> float | str:
+    return float(value) if isinstance(value, Decimal) else str(value)
 
 
 def _unreadable(file: Path, kind: str, error: Exception) -> ValueError:

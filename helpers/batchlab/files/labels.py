@@ -18,6 +18,10 @@ def key(label: object) -> str:
     return unicodedata.normalize("NFKC", tidy(label)).casefold()
 
 
+def is_number(label: object) -> bool:
+    return bool(_NUMBER.fullmatch(key(label)))
+
+
 def names_found(labels: Sequence[str]) -> list[str]:
     """Each class under its commonest spelling, in sorted order: by value if all are numbers."""
     counts: Counter[str] = Counter()
@@ -34,8 +38,8 @@ def names_found(labels: Sequence[str]) -> list[str]:
 def doubtful_classes(numbers: Sequence[int], names: Sequence[str]) -> list[int]:
     """A lone word among numbers, or a lone row among large classes: a typo, or a row of totals."""
     counts = Counter(numbers)
-    numeric = sum(n for label, n in counts.items() if _NUMBER.fullmatch(key(names[label])))
-    words = [label for label in counts if not _NUMBER.fullmatch(key(names[label]))]
+    numeric = sum(n for label, n in counts.items() if is_number(names[label]))
+    words = [label for label in counts if not is_number(names[label])]
     if words and numeric >= 0.75 * len(numbers):
         return words
     return [label for label, n in counts.items() if n == 1 and len(numbers) >= 20 * len(counts)]
@@ -54,3 +58,8 @@ def number_labels(labels: Sequence[str], rows: Sequence[int], names: Sequence[st
             )
         numbers[label] = known[key(label)]
     return [numbers[label] for label in labels]
+
+
+def listed_rows(rows: Sequence[int]) -> str:
+    first = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
+    return f"row {first}" if len(rows) == 1 else f"{len(rows):,} rows ({first})"

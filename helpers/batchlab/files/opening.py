@@ -1,6 +1,8 @@
 """From a path to text, within the size limit."""
 
 import os
+import re
+import warnings
 from pathlib import Path
 
 SIZE_LIMIT = 1_000_000_000
@@ -24,7 +26,7 @@ def check_size(file: Path, size: int) -> None:
 
 
 def read_text(file: Path, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     data = file.read_bytes()
     if encoding is not None:
@@ -34,11 +36,19 @@ def read_text(file: Path, encoding: str | None) -> str:
             raise ValueError(
                 f"{file.name} cannot be read with encoding={encoding!r}: {error}."
             ) from None
-    # Of these three, whichever decodes will do: emoji and markup must not count as garbling.
-    best = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=20).best()
-    if best is None or "\0" in str(best):
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, taken = decoded.unicode_markup or "", decoded.original_encoding
+    guessed = taken not in ("utf-8", "windows-1252", decoded.detector.sniffed_encoding)
+    if text and (guessed or decoded.contains_replacement_characters or "\0" in text):
         raise ValueError(
             f"The encoding of {file.name} is not UTF-8, UTF-16 or Windows-1252. Name it, as in "
             "encoding='latin-1', or save the file as UTF-8."
         )
-    return str(best).removeprefix("\ufeff")
+    if taken == "windows-1252" and (shown := re.search(r"[^\0-\x7f].{0,20}", text)):
+        warnings.warn(
+            f"{file.name} is not UTF-8, so Windows-1252 was assumed, which gives {shown[0]!r}. If "
+            "that is garbled, pass encoding=, such as 'cp1250', 'cp1251' or 'gbk'. If it is right, "
+            "encoding='cp1252' ends this warning.",
+            stacklevel=2,
+        )
+    return text.removeprefix("\ufeff")

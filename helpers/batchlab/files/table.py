@@ -7,107 +7,151 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from batchlab.arguments import one_of
 from batchlab.files import formats
-from batchlab.files.columns import Column, Table, choose_columns, filled_width, find_table
-from batchlab.files.labels import doubtful_classes, key, names_found, number_labels
+from batchlab.files.columns import (
+    Column,
+    Table,
+    choose_columns,
+    filled_width,
+    find_table,
+    is_one_column,
+    reads_as_prose,
+)
+from batchlab.files.delimited import delimited_rows
+from batchlab.files.labels import key, listed_rows
 from batchlab.files.opening import PathLike, existing_file
+from batchlab.files.targets import TABLE_TASKS, LabelCells, look_like_scores, read_targets
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_KEYED = (".jsonl", ".ndjson", ".json", ".parquet")
+KEYED_ENDINGS = (*formats.JSON_ENDINGS, ".parquet")
+SPREADSHEET_ENDINGS = (".xlsx", ".xlsm")
+UNREAD_ENDINGS = (".xls", ".ods", ".numbers", ".zip", ".gz")
 
 
 def read_table(
     path: PathLike,
     *,
     text: Column | Sequence[Column] | None = None,
-    label: Column | bool | None = None,
+    label: Column | Sequence[Column] | bool | None = None,
     label_names: Sequence[str] | None = None,
     header: bool = True,
     encoding: str | None = None,
     separator: str | None = None,
-    quoted: bool | None = None,
+    quoted: bool | str | None = None,
     sheet: str | None = None,
+    task: str | None = None,
+    origin: bool = False,
 ) -> Dataset:
-    """Read CSV, TSV, XLSX, JSONL or Parquet into the columns `text` and `label`.
+    """Read CSV, TSV, XLSX, JSON, JSONL or Parquet into the columns `text` and `label`.
 
     Columns go by name or by position from 0. Two for `text` add `text_pair`, and `label=False`
-    reads an unlabelled file. Labels are numbered in sorted order, or as in `label_names`.
+    reads an unlabelled file. Classes are numbered in sorted order, or as in `label_names`.
+    `task` is "classify", "multi_label", "regress", or "auto" to take scores as scores unasked.
+    `origin` adds `row`, the row's number in the file, and `cells`, all that it holds.
     """
-    from datasets import ClassLabel, Dataset, Features, Value
+    from datasets import Dataset, Features, Value
 
     file = existing_file(path)
-    texts = [] if text is None else [text] if isinstance(text, str | int) else list(text)
+    if task is not None:
+        one_of("task", task, (*TABLE_TASKS, "auto"))
+    texts, labelled = _columns(text), label is not False
     if len(texts) > 2 or label is True:
-        raise ValueError("text takes one column or two, and label takes one column or False.")
-    labelled, label = label is not False, None if label is False else label
-    rows = _rows(file, encoding, separator, quoted, sheet)
-    if file.suffix.lower() in _KEYED and rows:
-        table = Table(rows[0][1], rows[1:])
+        raise ValueError("text takes one column or two, and label takes columns or False.")
+    labels = _columns(label) if labelled else []
+    if file.suffix.lower() in KEYED_ENDINGS:
+        table = keyed_table(file, encoding)
+    elif file.suffix.lower() in SPREADSHEET_ENDINGS:
+        table = _table(formats.spreadsheet_rows(file, sheet), header, texts + labels)
     else:
-        table = find_table(rows, header, [*texts, label]) if rows else Table([], [])
+        table = _separated_table(
+            file, header, texts + labels, labelled, encoding, separator, quoted
+        )
     if not table.rows:
         raise ValueError(
             f"{file.name} has no rows of data. If its only row is one, pass header=False."
         )
-    if len(table.names) == 1 and not labelled and separator is None:
-        # In a table of one column, a comma is part of the text.
-        options: dict[str, Any] = {"header": header, "encoding": encoding, "quoted": quoted}
-        if any(filled_width(cells) > 1 for _, cells in table.rows):
-            return read_table(
-                file, text=text, label=False, separator=formats.NO_SEPARATOR, sheet=sheet, **options
-            )
-    text_at, label_at = choose_columns(table, texts, label, labelled)
+    text_at, label_at = choose_columns(table, texts, labels, labelled)
     _check_spilled_cells(file, table, text_at, label_at)
 
     columns: dict[str, Any] = dict(
-        zip(("text", "text_pair"), map(table.column, text_at), strict=False)
+        zip(("text", "text_pair"), (_texts(file, table, n) for n in text_at), strict=False)
     )
-    features = {name: Value("string") for name in columns}
-    if label_at is not None:
-        labels = _labels(file, table, label_at)
-        names = names_found(labels) if label_names is None else label_names
-        if len(names) < 2:
-            raise ValueError(
-                f"{file.name} has one class only, {list(names)}. Check label= against the columns "
-                f"({table.describe()}), or list every class in label_names."
-            )
-        columns["label"] = number_labels(labels, [number for number, _ in table.rows], names)
-        if label_names is None:
-            _warn_of_doubtful_classes(file, table, columns["label"], names)
-        features["label"] = ClassLabel(names=[str(name) for name in names])
+    features: dict[str, Any] = {name: Value("string") for name in columns}
+    if label_at:
+        columns["label"], features["label"] = _labels(file, table, label_at, task, label_names)
     if empty := [n for (n, _), x in zip(table.rows, columns["text"], strict=True) if not x.strip()]:
-        warnings.warn(f"{file.name}: the text is empty in {_listed(empty)}; kept.", stacklevel=2)
+        message = f"{file.name}: the text is empty in {listed_rows(empty)}; kept."
+        warnings.warn(message, stacklevel=2)
+    if origin:
+        headings = table.headings()
+        cells = zip(*map(table.column, range(len(headings))), strict=True)
+        columns["row"] = [number for number, _ in table.rows]
+        columns["cells"] = [dict(zip(headings, map(str, row), strict=True)) for row in cells]
+        features |= {"row": Value("int64"), "cells": dict.fromkeys(headings, Value("string"))}
     return Dataset.from_dict(columns, features=Features(features))
 
 
-def _rows(
-    file: Path, encoding: str | None, separator: str | None, quoted: bool | None, sheet: str | None
-) -> formats.Rows:
-    ending = file.suffix.lower()
-    if ending in (".xls", ".ods", ".numbers", ".zip", ".gz"):
-        raise ValueError(f"{ending} files are not read. Save or unpack {file.name} as XLSX or CSV.")
-    if ending == ".parquet":
-        return formats.parquet_rows(file)
-    if ending in _KEYED:
-        return formats.jsonl_rows(file, encoding)
-    if ending in (".xlsx", ".xlsm"):
-        rows = formats.spreadsheet_rows(file, sheet)
-    else:
-        rows = formats.delimited_rows(file, encoding, separator, quoted)
+def _columns(given: Any) -> list[Column]:
+    return [] if given is None else [given] if isinstance(given, str | int) else list(given)
+
+
+def keyed_table(file: Path, encoding: str | None) -> Table:
+    parquet = file.suffix.lower() == ".parquet"
+    rows = formats.parquet_rows(file) if parquet else formats.json_rows(file, encoding)
+    return Table(rows[0][1], rows[1:])
+
+
+def _filled(rows: formats.Rows) -> formats.Rows:
     return [row for row in rows if any(map(str.strip, row[1]))]
 
 
-def _check_spilled_cells(
-    file: Path, table: Table, text_at: list[int], label_at: int | None
-) -> None:
+def _table(rows: formats.Rows, header: bool, wanted: list[Column]) -> Table:
+    rows = _filled(rows)
+    return find_table(rows, header, wanted) if rows else Table([], [])
+
+
+def _separated_table(
+    file: Path,
+    header: bool,
+    wanted: list[Column],
+    labelled: bool,
+    encoding: str | None,
+    separator: str | None,
+    quoted: bool | str | None,
+) -> Table:
+    if (ending := file.suffix.lower()) in UNREAD_ENDINGS:
+        raise ValueError(f"{ending} files are not read. Save or unpack {file.name} as XLSX or CSV.")
+    rows = _filled(delimited_rows(file, encoding, separator, quoted))
+    table = _table(rows, header, wanted)
+    if separator is None and rows:
+        spills = len(table.names) == 1 and any(filled_width(cells) > 1 for _, cells in rows)
+        if (spills and not labelled) or is_one_column(rows, header, wanted, labelled):
+            table = _table(delimited_rows(file, encoding, "", quoted), header, wanted)
+        elif not labelled and not header and reads_as_prose([cells for _, cells in rows]):
+            warnings.warn(
+                f"{file.name} was cut into {len(table.names)} columns at what may be punctuation. "
+                "Pass separator='' if each line is one text, or name the separator.",
+                stacklevel=3,
+            )
+    if len(table.names) == 1 and table.names[0] not in wanted and len(table.names[0].split()) > 3:
+        warnings.warn(
+            f"{file.name}: {table.names[0][:40]!r} was taken for the header. "
+            "If it is a text, pass header=False.",
+            stacklevel=3,
+        )
+    return table
+
+
+def _check_spilled_cells(file: Path, table: Table, text_at: list[int], label_at: list[int]) -> None:
     width = len(table.names)
     spilled = [n for n, cells in table.rows if len(cells) > width and filled_width(cells) > width]
     if not spilled:
         return
-    cause = f"{file.name}: cells lie beyond the {width} columns in {_listed(spilled)}"
-    if label_at is not None and label_at > min(text_at):
+    cause = f"{file.name}: cells lie beyond the {width} columns in {listed_rows(spilled)}"
+    if label_at and max(label_at) > min(text_at):
         raise ValueError(
             f"{cause}, so their labels cannot be trusted. Put quotation marks around a text that "
             "holds the separator, give the extra column a name, or pass separator=."
@@ -115,33 +159,50 @@ def _check_spilled_cells(
     warnings.warn(f"{cause}, and are left out. Those texts may be cut short.", stacklevel=3)
 
 
-def _labels(file: Path, table: Table, position: int) -> list[str]:
-    labels, heading = table.column(position), table.names[position]
-    if missing := [n for (n, _), x in zip(table.rows, labels, strict=True) if not x.strip()]:
+def _texts(file: Path, table: Table, position: int) -> list[str]:
+    texts = table.column(position)
+    for (row, _), text in zip(table.rows, texts, strict=True):
+        if isinstance(text, formats.Nested):
+            raise ValueError(
+                f"Row {row} of {file.name} has {text[:40]} in {table.names[position]!r}, which is "
+                "no text. Pass another text=, or use read_file, which also knows tags and chats."
+            )
+    return texts
+
+
+def _labels(
+    file: Path, table: Table, positions: list[int], task: str | None, names: Sequence[str] | None
+) -> tuple[list[Any], Any]:
+    """The column of labels and its feature."""
+    from datasets import ClassLabel, List, Value
+
+    cells: list[Any] = table.column(positions[0])
+    if len(positions) == 1:
+        _refuse_header_among_labels(file, table, cells, table.names[positions[0]])
+    else:  # a column for each class
+        headings = [table.headings()[n] for n in positions]
+        flags = zip(*map(table.column, positions), strict=True)
+        cells = [dict(zip(headings, row, strict=True)) for row in flags]
+    if task == "auto":
+        task = "regress" if names is None and look_like_scores(cells) else None
+    found = read_targets(LabelCells(file.name, [n for n, _ in table.rows], cells), task, names)
+    if found.task == "regress":
+        return found.values, Value("float64")
+    if len(found.names) < 2:
         raise ValueError(
-            f"{file.name}: the label is missing in {_listed(missing)}. Fill in or delete those "
-            "rows, pass another label=, or pass label=False to read the texts alone."
+            f"{file.name} has one class only, {found.names}. Check label= against the columns "
+            f"({table.describe()}), or list every class in label_names."
         )
+    classes = ClassLabel(names=found.names)
+    return found.values, classes if found.task == "classify" else List(classes)
+
+
+def _refuse_header_among_labels(file: Path, table: Table, labels: list[str], heading: str) -> None:
     numbered_header = table.names == [str(n) for n in range(len(table.names))]  # as pandas writes
-    same = next((label for label in set(labels) if key(label) == key(heading)), None)
+    same = next((x for x in set(labels) if x.strip() and key(x) == key(heading)), None)
     if same is not None and not numbered_header:
         raise ValueError(
             f"{file.name}: the label column is headed {heading!r}, which is also the label in row "
             f"{table.rows[labels.index(same)][0]}. If the first row is data, pass header=False. "
             "If the header is repeated there, delete that row."
         )
-    return labels
-
-
-def _warn_of_doubtful_classes(
-    file: Path, table: Table, numbers: list[int], names: Sequence[str]
-) -> None:
-    if doubtful := doubtful_classes(numbers, names)[:5]:
-        found = ", ".join(f"{names[n]!r} (row {table.rows[numbers.index(n)][0]})" for n in doubtful)
-        message = f"{file.name}: {found} may be a slip. Each is kept as a class of its own."
-        warnings.warn(message, stacklevel=3)
-
-
-def _listed(rows: list[int]) -> str:
-    first = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
-    return f"row {first}" if len(rows) == 1 else f"{len(rows):,} rows ({first})"

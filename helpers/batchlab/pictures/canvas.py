@@ -1,9 +1,11 @@
 """The figure that every picture is drawn on, the palette, and text that stays text."""
 
 import base64
+import contextlib
 import html
 import io
 import textwrap
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -11,6 +13,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
 
 # From Okabe and Ito's colour-blind-safe set. Curves and bars keep clear of the cells' colours.
 PALETTE = {
@@ -22,10 +26,19 @@ PALETTE = {
 }
 SERIES = ("#0072B2", "#D55E00", "#009E73", "#000000")
 WIDTH_INCHES = 9.0
+FONT = "DejaVu Sans"  # it comes with matplotlib
 
 
 class Picture(Figure):
     """Shows once in a notebook, whether or not it ends its cell. Its label is its alt text."""
+
+    def draw(self, renderer: Any) -> None:
+        for text in self.findobj(Text):
+            if not text.get_parse_math():  # it may be the user's, whatever their settings are
+                text.set_usetex(False)
+            if families := set(map(_family_for, set(text.get_text()))) - {FONT, None}:
+                text.set_fontfamily([FONT, *sorted(map(str, families))])
+        super().draw(renderer)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -47,7 +60,9 @@ def new_picture(
     """`description` follows the title for a reader who cannot see the picture."""
     figure = plt.figure(FigureClass=Picture, figsize=(width, height), layout="constrained")
     figure.set_label(" ".join(f"{title}. {description}.".split()))
-    wrapped = textwrap.fill(drawable(title), int(width * 9.5))
+    shown = drawable(title)
+    room = width * 9.5 / (1 + sum(map(_is_wide, shown)) / max(1, len(shown)))
+    wrapped = textwrap.fill(shown, int(room))
     figure.suptitle(wrapped, fontsize=12, fontweight="bold", parse_math=False)
     axes = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
     for panel in axes:
@@ -65,19 +80,59 @@ def name_axes(panel: Any, x: str, y: str) -> None:
 
 
 def add_legend(owner: Any, handles: list[Any], names: list[str], **place: Any) -> None:
-    legend = owner.legend(handles, [drawable(name) for name in names], frameon=False, **place)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    # A legend leaves out a name that starts with an underscore, so the names go in afterwards.
+    legend = owner.legend(handles, ["name"] * len(names), frameon=False, **place)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=drawable(name), parse_math=False)
 
 
 def drawable(text: object) -> str:
-    """A character that the font lacks is spelled as its code, rather than drawn as an empty box."""
+    """A character that no font has is spelled as its code, rather than drawn as an empty box."""
     return "".join(
-        character if ord(character) in _glyphs() else f"<U+{ord(character):04X}>"
+        character if _family_for(character) else f"<U+{ord(character):04X}>"
         for character in str(text).replace("\n", " ")
     )
 
 
+def shortened(text: object, longest: int) -> str:
+    """The middle goes, since names that differ often begin alike."""
+    whole, half = drawable(text), longest // 2
+    return whole if len(whole) <= longest else f"{whole[: longest - half - 1]}…{whole[-half:]}"
+
+
+def _is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in ("W", "F")
+
+
+def _family_for(character: str) -> str | None:
+    if ord(character) in _glyphs(font_manager.findfont(FONT)):
+        return FONT
+    # Other scripts need shaping, and emoji a colour font, which matplotlib may not manage.
+    east_asian = _is_wide(character) or unicodedata.east_asian_width(character) == "H"
+    if not east_asian or unicodedata.category(character) == "So":
+        return None
+    return next((_family(x) for x in _east_asian_fonts() if ord(character) in _glyphs(x)), None)
+
+
 @cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())
+def _east_asian_fonts() -> list[str]:
+    """The files are searched, since matplotlib's own list lacks a font installed after it."""
+    found = []
+    for path in font_manager.findSystemFonts():
+        with contextlib.suppress(OSError, RuntimeError):
+            font = FT2Font(path)
+            usable = font.scalable and "last" not in font.family_name.lower()  # LastResort: boxes
+            if usable and any(font.get_char_index(ord(sample)) for sample in "中あ한"):
+                found.append(("Serif" in font.family_name, font.style_name != "Regular", path))
+    return [path for *_, path in sorted(found)]
+
+
+@cache
+def _family(path: str) -> str:
+    font_manager.fontManager.addfont(path)
+    return FT2Font(path).family_name
+
+
+@cache
+def _glyphs(path: str) -> frozenset[int]:
+    return frozenset(font_manager.get_font(path).get_charmap())

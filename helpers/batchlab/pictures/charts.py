@@ -17,6 +17,7 @@ from batchlab.pictures.canvas import (
     listed,
     name_axes,
     new_picture,
+    shortened,
 )
 
 LONGEST_WRITTEN = 45
@@ -112,8 +113,9 @@ def show_bars(values: Mapping[str, float], *, title: str, x: str, form: str = "{
     spelled = listed(f"{name}: {form.format(value)}" for name, value in values.items())
     figure, (panel,) = new_picture(title, f"Bars of {x}. {spelled}", 1.2 + 0.3 * len(values))
     bars = panel.barh(range(len(values)), list(values.values()), color=SERIES[0])
-    panel.bar_label(bars, [form.format(value) for value in values.values()], padding=3)
-    names = [drawable(name)[:60] for name in values]
+    written = [drawable(form.format(value)) for value in values.values()]
+    panel.bar_label(bars, written, padding=3, parse_math=False)
+    names = [shortened(name, 80) for name in values]
     panel.set_yticks(range(len(values)), names, parse_math=False)
     panel.set_ylim(len(values) - 0.4, -0.6)
     panel.margins(x=0.12)
@@ -131,7 +133,7 @@ def show_matrix(
         description += f". {listed(map('{}: {}'.format, ticks, grids[0].tolist()))}"
     figure, panels = new_picture(title, description, 4.8, 6.2 if len(grids) == 1 else 9, len(grids))
     highest = max(grid.max() for grid in grids)
-    names = [drawable(tick)[:28] for tick in ticks]
+    names = [shortened(tick, 28) for tick in ticks]
     for panel, name, grid in zip(panels, matrices, grids, strict=True):
         image = panel.imshow(grid, cmap="Greys", vmin=0, vmax=highest)
         panel.spines[:].set_visible(True)
@@ -141,7 +143,7 @@ def show_matrix(
         name_axes(panel, x, y if panel is panels[0] else "")
         if grid.dtype.kind == "i" and len(grid) <= 14:
             _write_values(panel, grid, grid > highest / 2, "{}")
-    figure.colorbar(image, ax=panels, label=unit, shrink=0.8)
+    figure.colorbar(image, ax=panels, shrink=0.8).set_label(drawable(unit), parse_math=False)
     return figure
 
 
