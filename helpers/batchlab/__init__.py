@@ -8,10 +8,13 @@ from batchlab.course.exercises import exercise
 from batchlab.course.expected_errors import expect_error
 from batchlab.course.settings import TINY_BERT
 from batchlab.course.startup import setup
+from batchlab.encoding.chats import encode_chats
 from batchlab.encoding.tags import align_tags, tags_for_words
+from batchlab.files.any_file import read_file
+from batchlab.files.chats import read_chats
 from batchlab.files.conll import read_conll
 from batchlab.files.table import read_table
-from batchlab.files.writing import write_table
+from batchlab.files.writing import download_link, unused_path, write_table
 from batchlab.frameworks.adapters import to_dataloader, to_tf_dataset
 from batchlab.frameworks.flat_models import prepare_for_flat
 from batchlab.frameworks.keras_models import (
@@ -20,7 +23,9 @@ from batchlab.frameworks.keras_models import (
     load_keras_masked_lm,
 )
 from batchlab.frameworks.keras_training import train_keras
+from batchlab.frameworks.labelling import label_rows
 from batchlab.frameworks.prediction import predict, predict_torch
+from batchlab.frameworks.saved_models import load_model, save_model
 from batchlab.frameworks.torch_forward import torch_logits, torch_loss
 from batchlab.frameworks.torch_training import train_torch
 from batchlab.pictures.batch import show_batch, show_padding
@@ -33,17 +38,24 @@ __all__ = [
     "align_tags",
     "audit",
     "dataset_path",
+    "download_link",
+    "encode_chats",
     "exercise",
     "expect_error",
+    "label_rows",
     "load_corpus",
     "load_keras_backbone",
     "load_keras_classifier",
     "load_keras_masked_lm",
+    "load_model",
     "predict",
     "predict_torch",
     "prepare_for_flat",
+    "read_chats",
     "read_conll",
+    "read_file",
     "read_table",
+    "save_model",
     "setup",
     "show_bars",
     "show_batch",
@@ -59,5 +71,6 @@ __all__ = [
     "torch_loss",
     "train_keras",
     "train_torch",
+    "unused_path",
     "write_table",
 ]
