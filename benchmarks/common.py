@@ -57,14 +57,12 @@ def some_rows(name: str, count: int) -> Any:
     return rows.flatten_indices(keep_in_memory=True)
 
 
-def classifier(dataset: Any, seed: int = 0) -> Any:
+def classifier(dataset: Any, seed: int = 0, checkpoint: str = batchlab.TINY_BERT) -> Any:
     from transformers import AutoModelForSequenceClassification, set_seed
 
     set_seed(seed)
     classes = dataset.features["label"].num_classes
-    model = AutoModelForSequenceClassification.from_pretrained(
-        batchlab.TINY_BERT, num_labels=classes
-    )
+    model = AutoModelForSequenceClassification.from_pretrained(checkpoint, num_labels=classes)
     return model.to(settings().device)
 
 
@@ -77,6 +75,22 @@ def alternate(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[st
             sides[name]()
             seconds[name].append(time.perf_counter() - start)
     return {name: np.array(times) for name, times in seconds.items()}
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    """The most that torch holds at once during `work`, beyond what it held before."""
+    import torch
+
+    if settings().device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return float(np.cumsum(changes).max() / 1e6)
 
 
 def spread(values: np.ndarray) -> str:

@@ -16,7 +16,6 @@ from benchmarks.common import (
     multiple,
     report,
     report_speedup,
-    spread,
     tokenized,
     tokenizer,
 )
@@ -73,8 +72,12 @@ def masking() -> None:
     report_speedup(
         f"Masking `prose`, against the collator on {peer}", seconds[peer], seconds["ours"], 15
     )
-    one_by_one = spread(seconds[peer] / seconds["ours in a loader"])
-    report("The same, with ours a batch at a time through `to_dataloader`", f"{one_by_one} times")
+    report_speedup(
+        "The same, with ours through `to_dataloader`",
+        seconds[peer],
+        seconds["ours in a loader"],
+        10,
+    )
 
 
 def real_tokens() -> None:

@@ -19,6 +19,7 @@ def compare(name: str) -> None:
     budget = round(32 * np.mean([len(ids) for ids in train["input_ids"]]) / 128) * 128
     ways: dict[str, dict[str, Any]] = {
         "shuffled": {"batch_size": 32},
+        "shuffled, flat": {"batch_size": 32, "layout": "flat"},
         "bucketed": {"batch_size": 32, "order": "bucketed"},
         "token budget": {"max_tokens": budget, "order": "bucketed"},
         "packed": {"max_tokens": budget, "layout": "packed", "row_length": 128},

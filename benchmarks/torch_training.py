@@ -1,11 +1,10 @@
-"""Training in PyTorch. Every side has the same model, optimiser, loop and examples."""
+"""Training in PyTorch. Every side has the same model, optimiser and examples."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from transformers import (
@@ -19,10 +18,22 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import batchlab
 from benchmarks import common
-from benchmarks.common import alternate, classifier, multiple, report, report_speedup, some_rows
+from benchmarks.common import (
+    alternate,
+    classifier,
+    multiple,
+    peak_megabytes,
+    report,
+    report_speedup,
+    some_rows,
+    spread,
+)
 
 DEVICE = common.settings().device
 MIXED = DEVICE == "cuda" and torch.cuda.is_bf16_supported()
+FLAT, WHOLE_TABLE, BUCKETED = "flat", "flat with the whole embedding table", "our buckets"
+DYNAMIC, FIXED = "dynamic padding", "fixed 128"
+SAMPLER, TRAINER = "`LengthGroupedSampler`", "`Trainer` with `group_by_length`"
 
 
 def stock_loss(model: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -41,11 +52,6 @@ def loop(model: Any, loader: Iterable[Any], loss_of: Callable[..., Any] = stock_
     loss.item()  # waits for a GPU
 
 
-def bucketed(rows: Any, batch_size: int) -> DataLoader:
-    options: dict[str, Any] = {"batch_size": batch_size, "pad_to_multiple_of": multiple()}
-    return batchlab.to_dataloader(batchlab.Batches(rows, pad_id=0, order="bucketed", **options))
-
-
 def masked_lm_step() -> None:
     texts = batchlab.load_corpus("prose")["train"]["text"]
     source = batchlab.MaskedLMBatches(texts, common.tokenizer(), batch_size=16, length=64)
@@ -60,63 +66,86 @@ def masked_lm_step() -> None:
     )
 
 
-def against_fixed(name: str, count: int, batch_size: int, target: float) -> None:
-    rows = some_rows(name, count)
-    padded = common.tokenizer().pad(
-        rows[:], padding="max_length", max_length=128, return_tensors="pt"
-    )
-    padded["labels"] = padded.pop("label")
-    examples = [{key: values[row] for key, values in padded.items()} for row in range(count)]
-    loaders = {"fixed": DataLoader(examples, batch_size, True), "ours": bucketed(rows, batch_size)}
-    model = classifier(rows)
-    loop(model, [next(iter(loader)) for loader in loaders.values()])
-    seconds = alternate({side: partial(loop, model, x) for side, x in loaders.items()}, 3)
-    report_speedup(
-        f"Training on `{name}`, against fixed 128", seconds["fixed"], seconds["ours"], target
+def loader_of(rows: Any, batch_size: int, **options: Any) -> DataLoader:
+    return batchlab.to_dataloader(
+        batchlab.Batches(rows, pad_id=0, batch_size=batch_size, **options)
     )
 
 
-def against_grouping(folder: str) -> None:
-    rows = some_rows("intents", 3200)
-    model = classifier(rows)
-    collator = DataCollatorWithPadding(common.tokenizer(), pad_to_multiple_of=multiple())
-    lengths = [len(ids) for ids in rows["input_ids"]]
-    sampler = LengthGroupedSampler(32, lengths=lengths)
-    arguments = TrainingArguments(
-        folder,
-        num_train_epochs=1,
-        per_device_train_batch_size=32,
-        learning_rate=1e-4,
-        weight_decay=0.01,
-        train_sampling_strategy="group_by_length",
-        save_strategy="no",
-        logging_strategy="no",
-        disable_tqdm=True,
-        use_cpu=DEVICE == "cpu",
-        bf16=MIXED,
-    )
+def with_train_torch(model: Any, loader: DataLoader) -> None:
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=MIXED, cache_enabled=False):
+        batchlab.train_torch(model, loader, learning_rate=1e-4)
 
-    def with_trainer() -> None:
+
+def with_trainer(model: Any, rows: Any, batch_size: int, collator: Any) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(
+            folder,
+            num_train_epochs=1,
+            per_device_train_batch_size=batch_size,
+            learning_rate=1e-4,
+            weight_decay=0.01,
+            train_sampling_strategy="group_by_length",
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+            use_cpu=DEVICE == "cpu",
+            bf16=MIXED,
+        )
         trainer = Trainer(model, arguments, data_collator=collator, train_dataset=rows)
         trainer.remove_callback(PrinterCallback)
         trainer.train()
 
-    sides: dict[str, Any] = {
-        "sampler": partial(loop, model, DataLoader(rows, 32, sampler=sampler, collate_fn=collator)),
-        "ours": partial(loop, model, bucketed(rows, 32)),
-        "Trainer": with_trainer,
+
+def sides_for(model: Any, rows: Any, size: int) -> dict[str, Callable[[], None]]:
+    """One epoch in each way. Fixed padding is done beforehand; the rest collate as they go."""
+    collator = DataCollatorWithPadding(common.tokenizer(), pad_to_multiple_of=multiple())
+    fixed = common.tokenizer().pad(
+        rows[:], padding="max_length", max_length=128, return_tensors="pt"
+    )
+    fixed["labels"] = fixed.pop("label")
+    examples = [{key: values[row] for key, values in fixed.items()} for row in range(len(rows))]
+    sampler = LengthGroupedSampler(size, lengths=[len(ids) for ids in rows["input_ids"]])
+    flat = loader_of(rows, size, layout="flat")
+    buckets = loader_of(rows, size, order="bucketed", pad_to_multiple_of=multiple())
+    return {
+        FLAT: partial(with_train_torch, model, flat),
+        WHOLE_TABLE: partial(loop, model, flat, batchlab.torch_loss),
+        BUCKETED: partial(with_train_torch, model, buckets),
+        DYNAMIC: partial(loop, model, DataLoader(rows, size, True, collate_fn=collator)),
+        SAMPLER: partial(loop, model, DataLoader(rows, size, sampler=sampler, collate_fn=collator)),
+        TRAINER: partial(with_trainer, model, rows, size, collator),
+        FIXED: partial(loop, model, DataLoader(examples, size, True)),
     }
-    seconds = alternate(sides, 7)
-    sampled, ours, packaged = seconds.values()
-    report_speedup("Training on `intents`, against `LengthGroupedSampler`", sampled, ours, 1.05)
-    report_speedup("The same, against `Trainer` with `group_by_length`", packaged, ours, 1.25)
-    overhead = np.median(packaged - sampled) / np.median(packaged - ours)
-    report("`Trainer`'s own overhead in that", f"{overhead:.0%} of the time saved")
+
+
+def compare(
+    corpus: str,
+    count: int,
+    size: int,
+    targets: Mapping[str, float | None],
+    rounds: int,
+    checkpoint: str = batchlab.TINY_BERT,
+) -> None:
+    """Flat, shuffled batches against each side in `targets`."""
+    rows = some_rows(corpus, count)
+    every_side = sides_for(classifier(rows, checkpoint=checkpoint), rows, size)
+    sides = {name: every_side[name] for name in (FLAT, *targets)}
+    megabytes = {name: peak_megabytes(side) for name, side in sides.items()}  # warms up, too
+    seconds = alternate(sides, rounds)
+    for name, target in targets.items():
+        work = f"Flat training, {checkpoint}, `{corpus}`, against {name}"
+        work += f" ({megabytes[FLAT]:.0f} MB against {megabytes[name]:.0f})"
+        if target:
+            report_speedup(work, seconds[name], seconds[FLAT], target)
+        else:
+            report(work, f"{spread(seconds[name] / seconds[FLAT])} times")
 
 
 def run() -> None:
     masked_lm_step()
-    against_fixed("pairs", 960, 16, 1.8)
-    against_fixed("intents", 1920, 32, 5.5)
-    with tempfile.TemporaryDirectory() as folder:
-        against_grouping(folder)
+    ours = dict.fromkeys([WHOLE_TABLE, BUCKETED])
+    peers = {DYNAMIC: 1.9, SAMPLER: 1.05, TRAINER: 1.25, FIXED: 5.5}
+    compare("intents", 1920, 32, peers | ours, 7)
+    compare("pairs", 800, 16, {DYNAMIC: 1.25, SAMPLER: None, FIXED: 1.8}, 5)
+    compare("intents", 96, 32, {DYNAMIC: 2.3}, 5, "google-bert/bert-base-uncased")

@@ -30,6 +30,7 @@ from batchlab.frameworks.torch_forward import torch_logits, torch_loss
 from batchlab.frameworks.torch_training import train_torch
 from batchlab.pictures.batch import show_batch, show_padding
 from batchlab.pictures.charts import show_bars, show_curves, show_lengths, show_matrix, show_order
+from batchlab.pictures.tradeoff import show_tradeoff
 
 __all__ = [
     "TINY_BERT",
@@ -64,6 +65,7 @@ __all__ = [
     "show_matrix",
     "show_order",
     "show_padding",
+    "show_tradeoff",
     "tags_for_words",
     "to_dataloader",
     "to_tf_dataset",

@@ -152,8 +152,8 @@ from torch.utils.data import DataLoader
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments, set_seed
 
 
-def new_model():
-    set_seed(0)
+def new_model(seed=0):
+    set_seed(seed)
     return AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
 
 
@@ -265,94 +265,96 @@ assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(every_50th)
 # %% [markdown]
 # The hook counted the rows that reached the model: all of them, three times.
 #
-# ## Does it cost any score?
+# ## Speed against score
+#
+# Buckets and budgets change who shares a step. To see what that costs, we need batches that are
+# fully shuffled and yet have no padding. `layout="flat"` makes them: it lays the 32 examples end
+# to end in one row. [Lesson 15](15_training_without_padding.ipynb) builds that, and proves that it
+# trains exactly as the padded batch does.
 #
 # **Predict:** we train for one epoch on shuffled batches, on buckets and under the budget. Which
-# will score best? Two bucketed epochs have fewer cells than one shuffled epoch, so we try that
-# too.
+# will score best? One run is noisy, so each way gets three seeds.
 
 # %%
 truth = np.array(rows["validation"]["label"])
 held_out = batchlab.Batches(
     rows["validation"], tokenizer=tokenizer, max_tokens=4096, order="bucketed"
 )
-shuffled = batchlab.Batches(train, tokenizer=tokenizer, batch_size=32)
-runs = {"shuffled": (shuffled, 1), "bucketed": (by_count, 1), "token budget": (by_budget, 1)}
-runs["bucketed, two epochs"] = (by_count, 2)
+ways = {
+    "shuffled, flat": {"batch_size": 32, "layout": "flat"},
+    "bucketed": {"batch_size": 32, "order": "bucketed"},
+    "token budget": {"max_tokens": 512, "order": "bucketed"},
+}
+
+
+def score(options, seed):
+    model = new_model(seed).to(settings.device)
+    batches = batchlab.Batches(train, tokenizer=tokenizer, seed=seed, **options)
+    batchlab.train_torch(model, batches, learning_rate=1e-3)
+    return (batchlab.predict(model, held_out).predictions == truth).mean()
+
 
 # %% tags=["training"]
 trained = False
-accuracy = {}
-for name, (feed, epochs) in runs.items():
-    model = new_model().to(settings.device)
-    batchlab.train_torch(model, feed, learning_rate=1e-3, epochs=epochs)
-    accuracy[name] = (batchlab.predict(model, held_out).predictions == truth).mean()
+accuracy = {name: [score(options, seed) for seed in range(3)] for name, options in ways.items()}
 trained = True
 
-# %%
-assert trained, "Not finished: run the training cell again."
-title = "Buckets can score less for an epoch, and more for the same work"
-batchlab.show_bars(accuracy, title=title, x="validation accuracy")
-assert 2 * sum(cells["32 rows"]) < sum(batch["input_ids"].size for batch in shuffled)
-assert accuracy["bucketed, two epochs"] > accuracy["shuffled"] > 0.2
-
 # %% [markdown]
-# Compare the first three bars. A batch of one length is a less fair sample than a shuffled one,
-# and in a short run that can cost many points of accuracy. A budget also changes how rows are
-# weighted, which can move the score either way: each step averages over its own rows, so a long
-# row in a batch of six weighs ten times as much as a short one in a batch of sixty. One run is
-# noisy; `docs/performance.md` in the course's repository has three seeds of each.
+# Evaluation can always use buckets, as `held_out` does, since order cannot change a prediction.
+# `batchlab.predict` puts its answers back in the dataset's order, which is why we could compare
+# them with `truth`. In a loop of your own, carry the row numbers along.
 #
-# Now look at the last bar. This model is far from done after one epoch, so spending the saved time
-# on a second one puts buckets well ahead. If yours has stopped improving, that will not help, so
-# compare with shuffled batches before you settle on buckets.
-#
-# Evaluation has no such price. Order cannot change a prediction, so you can always bucket there,
-# as `held_out` does. The rows then reach the model in another order. `batchlab.predict` puts its
-# answers back in the dataset's, which is why we could compare them with `truth`. In a loop of your
-# own, carry the row numbers along.
-#
-# ## The ladder, on your machine
-#
-# The ways of batching form a ladder, from the widest padding that BERT allows down to a token
-# budget. We time training steps on each rung. The time includes making the batches.
+# Now the speed, on your machine, with lesson 02's two kinds of padding beside the three ways. All
+# five take turns for five rounds, so that a busy moment does not fall on one of them alone. The
+# time includes making the batches.
 
 # %%
 import time
 from itertools import islice
 
-timed = new_model().to(settings.device)
+fixed = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=128)
+feeds = {
+    "shuffled, fixed 128": (DataLoader(train, 32, shuffle=True, collate_fn=fixed), 2),
+    "shuffled, dynamic": (DataLoader(train, 32, shuffle=True, collate_fn=collator), 6),
+} | {name: (batchlab.Batches(train, tokenizer=tokenizer, **x), 15) for name, x in ways.items()}
 
 
-def padded_to(width):
-    padding = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=width)
-    return DataLoader(train, 32, shuffle=True, collate_fn=padding)
-
-
-def examples_a_second(loader, steps):
+def examples_a_second(model, feed, steps):
     start = time.perf_counter()
-    batches = list(islice(loader, steps))
-    batchlab.train_torch(timed, batches, learning_rate=1e-5)
+    batches = list(islice(feed, steps))
+    batchlab.train_torch(model, batches, learning_rate=1e-5)
     return sum(len(batch["labels"]) for batch in batches) / (time.perf_counter() - start)
 
 
 # %%
-rungs = {
-    "fixed 512": (padded_to(512), 1),
-    "fixed 128": (padded_to(128), 4),
-    "dynamic": (DataLoader(train, 32, shuffle=True, collate_fn=collator), 15),
-    "bucketed": (batchlab.to_dataloader(by_count), 40),
-    "token budget": (batchlab.to_dataloader(by_budget), 40),
+assert trained, "Not finished: run the training cell again."
+timed = new_model().to(settings.device)
+rounds = [[examples_a_second(timed, *feed) for feed in feeds.values()] for _ in range(5)]
+# Padding does not change what is learnt, so the three shuffled ways share one set of scores.
+results = {
+    name: (speeds, accuracy.get(name, accuracy["shuffled, flat"]))
+    for name, speeds in zip(feeds, np.transpose(rounds), strict=True)
 }
-speeds = {name: examples_a_second(*rung) for name, rung in rungs.items()}
-title = f"Buckets train ≈ {speeds['bucketed'] / speeds['fixed 128']:.1f} times as fast as fixed 128"
-batchlab.show_bars(speeds, title=title, x="examples a second", form="{:,.0f}")
+medians = {name: np.median(scores) for name, scores in accuracy.items()}
+assert max(medians, key=medians.get) == "shuffled, flat" and medians["shuffled, flat"] > 0.3
+title = "Shuffled batches score best, and they need not be padded"
+batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy after one epoch")
 
 # %% [markdown]
-# On a CPU the speed follows the number of cells, until the optimiser's fixed cost for each step
-# sets a ceiling. The last two rungs have about the same number of cells in an epoch, so expect
-# them to be close: a budget buys steady memory more than speed. A GPU needs a larger model or
-# larger batches before the rungs come apart.
+# Each mark is a median, and its bars run from the lowest to the highest. Up and to the right is
+# better. On a CPU the speed follows the number of cells, so the three ways with little or no
+# padding lie together on the right. A GPU needs a larger model or larger batches before the marks
+# come apart.
+#
+# Buckets and the budget lie lower. A batch of one length is a less fair sample than a shuffled
+# one. A budget also changes how rows are weighted: each step averages over its own rows, so a long
+# row in a batch of six weighs ten times as much as a short one in a batch of sixty. The price is
+# that of one short epoch, and `docs/performance.md` in the course's repository has it for another
+# corpus and a second epoch.
+#
+# **Which to choose.** Train on shuffled, flat batches if your model takes them. If it does not, as
+# in Keras, use dynamic padding, and move to buckets when time is short and you have compared the
+# scores. Use a budget when memory is the limit. Evaluate in buckets.
 #
 # ## Take it home
 #

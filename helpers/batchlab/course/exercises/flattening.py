@@ -1,0 +1,78 @@
+"""Exercises on flat batches: lesson 15."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from batchlab.course.exercises.checking import Exercise, Random, lengths_case, numbers
+
+
+def example_boundaries(position_ids: list[int]) -> list[int]:
+    starts = [place for place, position in enumerate(position_ids) if position == 0]
+    return [*starts, len(position_ids)]
+
+
+def _positions_case(random: Random, size: int) -> tuple[list[int]]:
+    return ([position for length in lengths_case(random, size) for position in range(length)],)
+
+
+def attention_scores(lengths: list[int], limit: int) -> int:
+    short = [length for length in lengths if length <= limit]
+    long = [length for length in lengths if length > limit]
+    return sum(len(group) * max(group) ** 2 for group in (short, long) if group)
+
+
+def _groups_case(random: Random, size: int) -> tuple[list[int], int]:
+    return lengths_case(random, size), random.randint(1, 3 + size)
+
+
+def first_token_states(hidden: np.ndarray, boundaries: list[int]) -> np.ndarray:
+    return hidden[0, boundaries[:-1]]
+
+
+def _states_case(random: Random, size: int) -> tuple[np.ndarray, list[int]]:
+    boundaries = [0, *accumulate(lengths_case(random, size))]
+    return random.randint(10, 100, (1, boundaries[-1], 2)), boundaries
+
+
+EXERCISES = [
+    Exercise(
+        example_boundaries,
+        "An example starts wherever the position is 0. One more boundary ends the last example.",
+        _positions_case,
+        numbers("the list of boundaries"),
+        {
+            "the last boundary, which is the row's length, is missing": lambda positions: (
+                example_boundaries(positions)[:-1]
+            ),
+            "the first boundary, 0, is missing": lambda positions: example_boundaries(positions)[
+                1:
+            ],
+            "those are the lengths; the boundaries are their running total": lambda positions: (
+                np.diff(example_boundaries(positions))
+            ),
+        },
+    ),
+    Exercise(
+        attention_scores,
+        "A group costs its rows times the square of its longest. An empty group costs nothing.",
+        _groups_case,
+        numbers("the count"),
+        {
+            "that leaves out each group's padding": lambda lengths, _: sum(n * n for n in lengths),
+            "an example of exactly `limit` tokens belongs to the short group": (
+                lambda lengths, limit: attention_scores(lengths, limit - 1)
+            ),
+        },
+    ),
+    Exercise(
+        first_token_states,
+        "Take the only row, and index it with every boundary but the last.",
+        _states_case,
+        numbers("the array of states"),
+        {
+            "that is the first example's alone": lambda hidden, _: hidden[:, 0],
+            "those are the last tokens": lambda hidden, ends: hidden[0, np.array(ends[1:]) - 1],
+        },
+    ),
+]
