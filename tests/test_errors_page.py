@@ -1,46 +1,19 @@
-"""docs/errors.md: its entries are true of the lessons, and the site's search finds each."""
+"""docs/errors.md: its entries are whole, its links open, and the site's search finds each."""
 
 import re
 from functools import cache
-from typing import NamedTuple
 
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
 from batchlab.course import libraries
-from tools.execution import ROOT, lesson_paths, read_lesson
+from errors_page import ENTRIES, IN_LESSONS, PAGE, SILENT, section_of
+from tools.execution import lesson_paths, read_lesson
 
-PAGE = (ROOT / "docs" / "errors.md").read_text("utf-8")
-
-
-class Entry(NamedTuple):
-    part: str
-    heading: str
-    body: str
-
-    @property
-    def title(self):
-        return self.heading.replace("`", "")
-
-    @property
-    def pattern(self):
-        return re.escape(self.title).replace("…", r"\w*")
-
-    @property
-    def lesson(self):
-        return re.search(r"^- \*\*Lesson:\*\* \[(\d\d), (.+)\]\((.+)#.+\)$", self.body, re.M)
-
-
-ENTRIES = [
-    Entry(part.partition("\n")[0], *entry.split("\n", 1))
-    for part in PAGE.split("\n## ")[1:]
-    for entry in part.split("\n### ")[1:]
-]
-PROVOKED = [entry for entry in ENTRIES if entry.lesson]
 UNFINISHED = "Not finished: run the training cell again"
 # Whole messages as Python and the libraries word them, with the entry that each is to find.
-UNPROVOKED = {
+MESSAGES = {
     "NameError: name 'batchlab' is not defined": "NameError: name '…' is not defined",
     "AttributeError: partially initialized module 'torch' has no attribute 'fx' (most likely due "
     "to a circular import)": "partially initialized module",
@@ -54,6 +27,10 @@ UNPROVOKED = {
     ),
     "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
     "__init__.py)": "cannot import name 'TF…' from 'transformers'",
+    "AttributeError: 'GlueData' object has no attribute 'tokenizer'": (
+        "object has no attribute 'tokenizer'"
+    ),
+    "IndexError: index out of range in self": "IndexError: index out of range in self",
 }
 OTHER_WORDS = {
     "NameError": "NameError: name '…' is not defined",
@@ -65,7 +42,12 @@ OTHER_WORDS = {
     "and/or padding",
     "must match the size of tensor b (1024)": "The size of tensor a (602) must match the size of "
     "tensor b (512)",
-    "gpt-2 never stops": "A fine-tuned GPT-2 never stops generating",
+    "gpt-2 never stops": "A fine-tuned GPT-2 or other model never stops generating, or does not "
+    "emit EOS",
+    "double BOS": "Double BOS: a row starts with <s><s> or <|begin_of_text|> twice",
+    "dpo loss stuck": "The DPO loss is stuck at 0.693",
+    "resuming mid-epoch": "Resuming mid-epoch from a checkpoint repeats the first batches",
+    "state set in prepare_data": "State set in prepare_data is missing on the other GPUs",
     "tf.function retracing": "A tf.function keeps retracing",
 }
 TRACEBACK = """---------------------------------------------------------------------------
@@ -79,40 +61,17 @@ File /env/site-packages/torch/utils/data/dataloader.py:741, in _BaseDataLoaderIt
 {message}"""
 
 
-def section_of(entry):
-    """The code and the printed text under the heading that the entry links to."""
-    number, heading, _ = entry.lesson.groups()
-    code, printed, current = "", "", None
-    for cell in read_lesson(number).cells:
-        if cell.cell_type == "markdown":
-            current = [current, *re.findall("^## (.+)", cell.source, re.M)][-1]
-        elif current == heading:
-            code += cell.source + "\n"
-            printed += " ".join(output.get("text", "") for output in cell.outputs) + "\n"
-    return code, printed
-
-
-def test_each_entry_has_a_cause_and_a_remedy_and_says_whether_a_lesson_provokes_it():
+def test_each_entry_has_a_cause_and_a_remedy():
     assert len(ENTRIES) == PAGE.count("\n###") == len({entry.title for entry in ENTRIES})
-    assert len(PROVOKED) == PAGE.count("**Lesson:**") >= 38
+    assert len(IN_LESSONS) == PAGE.count("**Lesson:**") >= 38
     assert all(re.match(r"\n- \*\*Cause:\*\* .+\n- \*\*Remedy:", e.body, re.S) for e in ENTRIES)
-    assert {entry.title for entry in ENTRIES if not entry.lesson} == set(UNPROVOKED.values())
-
-
-@pytest.mark.parametrize("entry", PROVOKED, ids=lambda entry: entry.title)
-def test_an_entry_is_provoked_in_the_section_that_it_names(entry):
-    code, printed = section_of(entry)
-    if entry.part == "Silent symptoms":
-        assert "assert " in code
-    else:
-        assert re.search(entry.pattern, " ".join(printed.split()))
 
 
 def test_the_courses_own_messages_are_quoted_as_they_are(monkeypatch):
     monkeypatch.setattr(libraries, "_unfinished", {"torch"})
     with pytest.raises(RuntimeError) as raised:
         libraries.refuse_half_imported()
-    assert any(f"RuntimeError: {raised.value}".startswith(message) for message in UNPROVOKED)
+    assert any(f"RuntimeError: {raised.value}".startswith(message) for message in MESSAGES)
     cells = [cell for path in lesson_paths() for cell in read_lesson(path.name[:2]).cells]
     said = re.findall(r'assert \w+, "(.*training cell.*)"', "\n".join(c.source for c in cells))
     assert said and all(UNFINISHED.lower() in message.lower() for message in said)
@@ -124,7 +83,7 @@ def test_each_link_opens_the_section_that_it_names(site):
         return BeautifulSoup((site / "docs" / path).read_bytes(), "html.parser")
 
     links = parsed("errors.html").select("article a[href*='notebooks/']")
-    for entry, link in zip(PROVOKED, links, strict=True):
+    for entry, link in zip(IN_LESSONS, links, strict=True):
         number, heading, _ = entry.lesson.groups()
         path, _, anchor = link["href"].partition("#")
         assert path == f"../notebooks/{lesson_paths(number)[0].stem}.html"
@@ -142,8 +101,8 @@ def as_raised(entry):
 
 
 def whole_messages():
-    provoked = [entry for entry in PROVOKED if entry.part != "Silent symptoms"]
-    return {as_raised(entry): entry.title for entry in provoked} | UNPROVOKED
+    provoked = [entry for entry in IN_LESSONS if entry.part != SILENT]
+    return {as_raised(entry): entry.title for entry in provoked} | MESSAGES
 
 
 def test_each_entry_opens_from_the_search_box_as_a_learner_would_paste_it(site, page):

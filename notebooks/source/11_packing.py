@@ -145,6 +145,9 @@ assert maps["mask of ones"][across].sum() > 1 and maps["block mask"][across].sum
 # Each row of a map shows where one token looks. On the left, the top right and bottom left corners
 # are shaded: that is the leak. On the right they are white, and two separate blocks remain.
 #
+# Inside a block, tokens look both ways. That is right for an *encoder* such as BERT, and wrong for
+# a *decoder* such as GPT-2, as we shall see.
+#
 # **Predict:** a 4-D mask of ones and zeros looks more natural, and so does one of `True` and
 # `False`. Will they work too?
 
@@ -174,7 +177,7 @@ assert error(fused, position_ids=positions, attention_mask=block) < 1e-4
 # %% [markdown]
 # ### Exercise: the block mask
 #
-# Return the additive mask for one row that holds examples of these `lengths` and no padding:
+# Return BERT's additive mask for one row that holds examples of these `lengths` and no padding:
 # floats of shape (1, 1, n, n), where n is their sum.
 
 
@@ -308,13 +311,48 @@ masked_lm = AutoModelForMaskedLM.from_pretrained(batchlab.TINY_BERT).eval()
 assert abs(batchlab.torch_loss(masked_lm, one) - batchlab.torch_loss(masked_lm, other)) < 1e-5
 
 # %% [markdown]
-# All of this was for BERT. RoBERTa counts its positions from 2, and in GPT-2 a token must not see
-# later ones, or the model could read the words that it is to predict. Give `Batches` the model, or
-# just its configuration, as `model=`. It makes the positions and the mask that this model needs, or
+# ## A decoder needs another mask
+#
+# All of this was for BERT. A decoder learns to predict each token from those before it, so a token
+# must not see later ones. The model sees to that by itself, with a *causal* mask. But it takes a 4-D
+# mask as it stands, in place of its own.
+#
+# **Predict:** we give our block mask to a small GPT-2 with random weights, and change the row's last
+# token. Does the output at any earlier token move?
+
+# %%
+from transformers import GPT2Config, GPT2Model
+
+torch.manual_seed(0)
+decoder = GPT2Model(GPT2Config(n_embd=32, n_layer=2, n_head=2)).eval()
+other_row = torch.cat([row[:, :-1], row[:, :1]], dim=1)
+
+
+def tokens_that_move(allowed):
+    mask = torch.where(allowed, 0.0, torch.finfo(torch.float32).min)
+    one, other = (
+        decoder(x, position_ids=positions, attention_mask=mask)[0] for x in (row, other_row)
+    )
+    return ((one - other)[0, :-1].abs().amax(dim=1) > 1e-5).sum().item()
+
+
+# %%
+two_way, causal = tokens_that_move(allowed), tokens_that_move(allowed.tril())
+print(f"earlier tokens that move: {two_way} under two-way blocks, {causal} under causal blocks")
+assert (two_way, causal) == (lengths[1] - 1, 0)
+
+# %% [markdown]
+# Under BERT's mask, every token of that example does: each can read the token that it is to predict.
+# A decoder's blocks must be triangles, which `tril` makes of them.
+# [Lesson 16](16_next_token_batches.ipynb) trains with the squares, and gets a wonderful loss and a
+# useless model.
+#
+# Positions differ between models too, since RoBERTa counts from 2. Give `Batches` the model, or just
+# its configuration, as `model=`. It makes the positions and the mask that this model needs, or
 # refuses to pack.
 
 # %%
-from transformers import GPT2Config, RobertaConfig
+from transformers import RobertaConfig
 
 rules = {}
 for config in (bert.config, RobertaConfig(), GPT2Config()):
@@ -374,7 +412,8 @@ batchlab.show_bars(
 #
 # Check the score as well as the speed. A packed batch holds a varying number of examples, so as
 # under lesson 10's token budget, long examples weigh more, and a short run can end a few points
-# lower than with shuffled batches.
+# lower than with shuffled batches. To drop the padding and keep the very batches that a shuffle
+# gives, see [lesson 15](15_training_without_padding.ipynb).
 #
 # Packing does not pay when the examples nearly fill their rows already, or when buckets will do.
 # And the model must accept a mask for each pair of tokens, which keras-hub's BERT does not.
@@ -387,7 +426,7 @@ batchlab.show_bars(
 # from transformers import AutoModel, AutoTokenizer
 #
 #
-# def pack(examples, row_length, pad_id):
+# def pack(examples, row_length, pad_id, *, causal):
 #     """Returns the model's inputs, and the row and column at which each example starts."""
 #     used, starts = [], []
 #     for ids in examples:
@@ -405,6 +444,8 @@ batchlab.show_bars(
 #         input_ids[span], positions[span] = torch.tensor(ids), torch.arange(len(ids))
 #         owner[span] = number
 #     allowed = owner[:, None, :, None] == owner[:, None, None, :]
+#     if causal:  # for a decoder; also set each example's first label to -100
+#         allowed = allowed.tril()
 #     mask = torch.where(allowed, 0.0, torch.finfo(torch.float32).min)
 #     inputs = {"input_ids": input_ids, "position_ids": positions, "attention_mask": mask}
 #     return inputs, torch.tensor(starts)
@@ -415,7 +456,7 @@ batchlab.show_bars(
 # texts = load_dataset("legacy-datasets/banking77", split="train")[:32]["text"]
 # examples = tokenizer(texts, truncation=True, max_length=64)["input_ids"]
 #
-# inputs, starts = pack(examples, 64, tokenizer.pad_token_id)
+# inputs, starts = pack(examples, 64, tokenizer.pad_token_id, causal=False)  # BERT looks both ways
 # vectors = model(**inputs).last_hidden_state[starts[:, 0], starts[:, 1]]
 # alone = model(torch.tensor(examples[-1:])).last_hidden_state[0, 0]
 # assert torch.allclose(vectors[-1], alone, atol=1e-4)  # keep this check when you change the model

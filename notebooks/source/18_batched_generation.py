@@ -96,7 +96,11 @@ assert all(fact in answer for fact, answer in zip(facts.values(), alone, strict=
 # the four answers change in a batch?
 
 # %%
-on_right, _, from_right = generate(prompts, "right")
+from unittest import TestCase
+
+with TestCase().assertLogs("transformers.generation.utils") as log:  # catches what is logged
+    on_right, _, from_right = generate(prompts, "right")
+print(*(record.getMessage() for record in log.records if "padding" in record.getMessage()))
 print(*map(repr, from_right), sep="\n")
 changed = [ours != theirs for ours, theirs in zip(from_right, alone, strict=True)]
 print(f"{sum(changed)} of {len(changed)} answers changed")
@@ -110,8 +114,8 @@ batchlab.show_batch(ends, tokenizer, title="The last 14 columns: three rows end 
 # Every row with padding lost its answer. The next token is read from the output at the last
 # column. The mask keeps other tokens from looking at padding, but a padding cell still has an
 # output, and here it is the one that is used. Only the longest prompt is safe, so a test with one
-# prompt, or with prompts of one length, passes. transformers does log "right-padding was detected",
-# once, and our set-up cell has silenced its log.
+# prompt, or with prompts of one length, passes. transformers does log a warning, which is easily lost among
+# others. Our set-up cell silences them, so we had to catch this one.
 #
 # ## Padding on the left
 #
@@ -194,7 +198,7 @@ exercise.check(cut_answers)
 
 
 # %%
-def own_loop(model, batch, with_positions, steps=5):
+def own_loop(model, batch, with_positions, steps=4):
     ids, mask = batch["input_ids"], batch["attention_mask"]
     for _ in range(steps):
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0) if with_positions else None
@@ -216,7 +220,7 @@ gpt2 = AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32).requires_
 openings = [
     "The president of the",
     "Monday, Tuesday, Wednesday,",
-    "After a long day at the office, all that she wanted was a cup of",
+    "All that she wanted was a cup of",
 ]
 
 # %% [markdown]
@@ -339,7 +343,7 @@ keras_gpt2 = keras_hub.models.GPT2CausalLM(backbone, preprocessor=None)
 keras_gpt2.compile(sampler="greedy", jit_compile=False)  # the default sampler draws at random
 
 
-def keras_finish(side, steps=5):
+def keras_finish(side, steps=4):
     batch = gpt2_tokenizer(openings, padding=True, padding_side=side, return_tensors="np")
     ids, mask = (
         np.pad(batch[name], [(0, 0), (0, steps)]) for name in ("input_ids", "attention_mask")
