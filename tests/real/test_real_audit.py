@@ -22,7 +22,7 @@ def encoded(name, split, tokenizer):
     return Dataset.from_dict({**tokenizer(*texts, truncation=True, max_length=128), **labels})
 
 
-@pytest.mark.parametrize("name", CORPORA)
+@pytest.mark.parametrize("name", [name for name in CORPORA if name != "problems"])
 def test_no_false_alarm(name, tf):
     tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT, padding_side="left")
     corpus = batchlab.load_corpus(name)
@@ -55,8 +55,69 @@ def test_no_false_alarm(name, tf):
         }
     held_out = batchlab.Batches(validation, pad_id=0, batch_size=64, order="sequential")
     classes = {"intents": 77, "entities": 13, "prose": None}.get(name, 2)
+    options = {"validation": held_out, "num_labels": classes}
+    if name == "entities":
+        options["label_names"] = corpus["train"].features["ner_tags"].feature.names
     for way, pipeline in pipelines.items():
-        report = batchlab.audit(pipeline, tokenizer, validation=held_out, num_labels=classes)
-        assert not report.codes, f"{way}: {report}"
+        report = batchlab.audit(pipeline, tokenizer, **options)
+        # A limit of 128 does cut most of WikiText's paragraphs.
+        is_cut = name == "prose" and not way.startswith("windows")
+        assert report.codes == ({"truncated"} if is_cut else set()), f"{way}: {report}"
     if classes and classes > 2:  # with one label, the model would be a regression
         assert batchlab.audit(shuffled, tokenizer, num_labels=classes - 1).codes == {"label-range"}
+
+
+@pytest.fixture(scope="module")
+def problems():
+    return batchlab.load_corpus("problems")["validation"][:]
+
+
+def test_chats_raise_no_alarm_until_a_limit_cuts_them(problems):
+    from trl import pack_dataset
+    from trl.trainer.sft_trainer import DataCollatorForLanguageModeling as TrlCollator
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    chats = [
+        [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        for question, answer in zip(problems["question"], problems["answer"], strict=True)
+    ]
+    columns = batchlab.encode_chats(chats, tokenizer, max_length=1024)
+    rows, stock = Dataset.from_dict(columns), transformers.DataCollatorForSeq2Seq(tokenizer)
+    padding_free = TrlCollator(tokenizer.pad_token_id, padding_free=True, pad_to_multiple_of=8)
+    pipelines = {
+        "padded": DataLoader(rows, 8, True, collate_fn=stock),
+        "flattened": DataLoader(
+            rows, 8, True, collate_fn=transformers.DataCollatorWithFlattening()
+        ),
+        "padding_free": DataLoader(rows, 8, True, collate_fn=padding_free),
+        "packing": DataLoader(pack_dataset(rows, 1024), 2, True, collate_fn=padding_free),
+        "flat": batchlab.Batches(rows, tokenizer=tokenizer, batch_size=8, layout="flat"),
+    }
+    for way, pipeline in pipelines.items():
+        report = batchlab.audit(pipeline, tokenizer)
+        assert not report.codes, f"{way}: {report}"
+    harms = {256: {"truncated"}, 128: {"truncated", "no-targets"}}
+    for limit, codes in harms.items():
+        cut = Dataset.from_dict({k: [row[:limit] for row in v] for k, v in columns.items()})
+        assert batchlab.audit(DataLoader(cut, 8, True, collate_fn=stock), tokenizer).codes == codes
+
+
+def test_t5_raises_no_alarm(problems):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
+    columns = tokenizer(problems["question"], text_target=problems["answer"])
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    loader = DataLoader(Dataset.from_dict(dict(columns)), 8, True, collate_fn=collator)
+    assert not batchlab.audit(loader, tokenizer).codes
+
+
+def test_a_model_that_magnifies_rounding(problems):
+    checkpoint = "EleutherAI/pythia-14m"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint, pad_token="<|endoftext|>")
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
+    ids = tokenizer([text + tokenizer.eos_token for text in problems["answer"][:8]])["input_ids"]
+    rows = Dataset.from_dict({"input_ids": ids, "labels": ids})
+    for options in ({}, {"layout": "flat"}, {"padding_side": "left"}):
+        (batch,) = batchlab.Batches(rows, tokenizer=tokenizer, batch_size=8, **options)
+        assert not batchlab.audit([batch], tokenizer, model=model).codes, options
+    unmasked = {name: batch[name] for name in ("input_ids", "labels")}
+    assert "batch-changes-output" in batchlab.audit([unmasked], tokenizer, model=model).codes

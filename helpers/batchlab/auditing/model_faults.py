@@ -20,6 +20,8 @@ from batchlab.models.traits import traits_of
 MOST_ALONE = 12
 # Rounding stays below this share of the outputs' size, for the coarsest type that is in use.
 TOLERANCES = {"bfloat16": 0.1, "float16": 0.02, "float32": 2e-4, "float64": 1e-6}
+# Some trained models, such as pythia-14m, magnify rounding far more. Theirs is measured.
+TIMES_ROUNDING = 8
 
 
 class Outputs(NamedTuple):
@@ -34,14 +36,16 @@ def _batch_changes_output(reading: Reading) -> str | None:
         if any(batch.boolean_blocks for batch in reading.batches):
             reading.skip("packing-leak under eager attention, where a boolean mask leaks")
         return None
-    found, largest = [], 0.0
+    found: list[tuple[float, str, str]] = []
+    largest = rounding = 0.0
     for view in reading.first.kept:
         together = _outputs(reading.model, _as_called(reading, view))
         places = view.by_example(np.arange(view.ids.size).reshape(view.ids.shape))
         # From the shortest, which has the most padding, to the longest.
         by_length = np.argsort(view.lengths, kind="stable")
         for example in by_length[:: -(-len(by_length) // MOST_ALONE)]:
-            alone = _outputs(reading.model, view.right_padded(np.array([example]), 0))
+            lone = view.right_padded(np.array([example]), 0)
+            alone = _outputs(reading.model, lone)
             pairs = {}
             if together.by_token is not None and alone.by_token is not None:
                 cells = together.by_token.reshape(view.ids.size, -1)[places[example]]
@@ -51,15 +55,38 @@ def _batch_changes_output(reading: Reading) -> str | None:
             for what, (batched, single) in pairs.items():
                 gap = _gap(batched, single)
                 largest = max(largest, gap)
-                if gap > together.tolerance * _size(single):
+                if gap <= max(together.tolerance, TIMES_ROUNDING * rounding) * _size(single):
+                    continue
+                if not found:
+                    rounding = max(rounding, _rounding(reading, lone, alone))
+                if gap > TIMES_ROUNDING * rounding * _size(single):
                     found.append((gap, what, _cause(reading.model, view, what)))
                     break
     if not found:
+        if TIMES_ROUNDING * rounding > TOLERANCES["float16"]:
+            reading.skip("batch-changes-output for faults that this model's rounding would hide")
         figure = f"In a batch and alone, the model's outputs differ by at most ≈ {largest:.0e}."
         reading.report.figures.append(figure)
         return None
     gap, what, cause = max(found)
     return f"In a batch, {what} differs by up to ≈ {gap:.2g} from what it is alone. {cause}"
+
+
+def _rounding(reading: Reading, example: View, exact: Outputs) -> float:
+    """By what share of their size the outputs move when the embeddings' last digits do."""
+    traits = reading.expected.traits
+    if traits is None or traits.core is None:
+        return 0.0
+    import torch
+
+    def nudge(_layer: Any, _inputs: Any, embedded: Any) -> Any:
+        signs = torch.arange(embedded.shape[-1], device=embedded.device) % 3 - 1
+        return embedded * (1 + signs.to(embedded.dtype) * torch.finfo(embedded.dtype).eps)
+
+    with traits.core.get_input_embeddings().register_forward_hook(nudge):
+        nudged = _outputs(reading.model, example)
+    pairs = zip(nudged[:2], exact[:2], strict=True)
+    return max(_gap(one, other) / _size(other) for one, other in pairs if other is not None)  # type: ignore[arg-type]
 
 
 def _as_called(reading: Reading, view: View) -> View:
