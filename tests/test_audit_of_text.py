@@ -20,8 +20,7 @@ from transformers import (
 )
 
 import batchlab
-from batchlab import Batches, audit
-from batchlab.encoding.chats import encode_chats
+from batchlab import Batches, audit, encode_chats
 from families import small_model
 
 CHECKPOINTS = {
@@ -361,3 +360,10 @@ def test_label_names_give_the_number_of_labels():
         assert look("bert", columns, DataCollatorWithPadding, label_names=[*names]).codes == codes
     with pytest.raises(ValueError, match="not a list of names"):
         look("bert", columns, DataCollatorWithPadding, label_names="abc")
+
+
+def test_cells_are_counted_once_and_the_lesson_suits_the_task():
+    batch = pairs(padding=True, return_tensors="np")
+    (finding,) = audit([batch], load("t5")).findings
+    assert finding.evidence.startswith(f"{(batch['labels'] == 0).sum():,} cells")
+    assert finding.lesson == "19"

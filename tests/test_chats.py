@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from batchlab.encoding.chats import encode_chats
+from batchlab import encode_chats
 from support import seeded
 
 TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"

@@ -100,7 +100,7 @@ def audit(
             elif model is not None and fault in MODEL_FAULTS and report.codes & FATAL:
                 reading.skip(f"{fault.code}, as the model cannot run these batches")
             elif evidence := fault.find(reading):
-                report.add(fault, evidence)
+                report.add(fault, evidence, reader.task)
     if first.batches:
         report.figures += _figures(first)
     else:

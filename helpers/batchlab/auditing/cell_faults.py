@@ -27,7 +27,8 @@ class Cells:
         counts = np.array([batch.measures[self] for batch in reading.batches])
         if not counts.any():
             return None
-        found = self.evidence.format(f"{counts.sum():,}")
+        in_one_pass = counts[: len(reading.first.batches)].sum() or counts.sum()
+        found = self.evidence.format(f"{in_one_pass:,}")
         return f"{found}. Batch {np.flatnonzero(counts)[0]} is the first to show it."
 
 
@@ -109,6 +110,7 @@ CELL_FAULTS = [
         "Pad the labels with -100, as DataCollatorForTokenClassification and "
         "DataCollatorForSeq2Seq do.",
         "Give padding a sample weight of 0, with the reduction mean_with_sample_weight.",
+        task_lessons=(("causal_lm", "16"), ("seq2seq", "19")),
     ),
     Fault(
         "special-targets",

@@ -18,6 +18,7 @@ class Fault(NamedTuple):
     in_torch: str
     in_tensorflow: str
     severity: str = "wrong"
+    task_lessons: tuple[tuple[str | None, str], ...] = ()  # where a task has a lesson of its own
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,10 @@ class Report:
         """Nothing is wrong, though something may be slow, or worth a warning."""
         return all(finding.severity != "wrong" for finding in self.findings)
 
-    def add(self, fault: Fault, evidence: str) -> None:
+    def add(self, fault: Fault, evidence: str, task: str | None) -> None:
         remedy = fault.in_tensorflow if self.framework == "tensorflow" else fault.in_torch
-        self.findings.append(Finding(fault.code, evidence, remedy, fault.lesson, fault.severity))
+        lesson = dict(fault.task_lessons).get(task, fault.lesson)
+        self.findings.append(Finding(fault.code, evidence, remedy, lesson, fault.severity))
 
     def _parts(self) -> list[tuple[str, list[str]]]:
         count = len(self.findings)
