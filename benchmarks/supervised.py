@@ -97,7 +97,11 @@ def with_trl(model: Any, rows: Any, work: Work, folder: str) -> Training:
     """Its defaults pad, and recompute activations, which is slower still on a CPU."""
     from trl import SFTConfig, SFTTrainer
 
-    lean = {"padding_free": True, "gradient_checkpointing": False, "max_length": None}
+    lean: dict[str, Any] = {
+        "padding_free": True,
+        "gradient_checkpointing": False,
+        "max_length": None,
+    }
     arguments, tokenizer = (
         SFTConfig(folder, **_settings(work) | lean),
         chat_tokenizer(work.checkpoint),

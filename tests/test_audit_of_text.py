@@ -238,6 +238,15 @@ TWINS = {
     ),
     "unknown-tokens": twins(lambda x: classified([q + x for q in QUESTIONS]), " ሰላም ዓለም", " да"),
     "wrong-tokenizer": twins(lambda name: classified(tokenizer=name), "t5", "bert"),
+    "wrong-tokenizer for one that adds nothing": twins(
+        lambda name: audit(
+            loader(load(name)(QUESTIONS), DataCollatorWithPadding(load(name))),
+            load("gpt2"),
+            ignore="wrong-mask",
+        ),
+        "bert",
+        "gpt2",
+    ),
     "wrong-tokenizer unframed": twins(lambda x: classified(add_special_tokens=x), False, True),
     "split-entities": twins(entities, lambda tag: tag, lambda tag: -100),
     "split-entities by bytes": twins(
@@ -331,7 +340,7 @@ def test_t5_of_equal_widths_passes_with_the_model():
             return DataCollatorForSeq2Seq(tokenizer, given, padding="max_length", max_length=36)
 
         assert not look("t5", pairs(), collator, model=model).codes
-    assert not prompts("right", "t5", model=model, ignore="batch-changes-output").codes
+    assert not prompts("right", "t5", model=model).codes
 
 
 def test_windows_of_running_text_are_neither_cut_nor_leaking():

@@ -199,6 +199,8 @@ def _torch_arrays(model: Any, view: View) -> tuple[list[np.ndarray], list[Any]]:
     arrays = {
         name: x for name, x in view.arrays.items() if name != "labels" or traits.encoder_decoder
     }
+    if traits.tasks == ("seq2seq",) and not {"labels", "decoder_input_ids"} & arrays.keys():
+        arrays["decoder_input_ids"] = np.zeros((len(view.ids), 1), np.int64)  # prompts have none
     # A stock head that works token by token can add no fault, and its logits may be huge.
     cells = view.starts if traits.stock and traits.tasks and not traits.pools else None
     with evaluating(model), heads.hidden_states(traits) as hidden:

@@ -93,7 +93,7 @@ def _prompt_in_loss(reading: Reading, chats: np.ndarray) -> str | None:
 def _shifts(view: View, _: Expectations) -> Figures:
     """Whether the pipeline has shifted the labels against what the decoder reads."""
     if view.task == "causal_lm" and view.labelled.any():
-        same = (view.token_labels == view.ids)[view.labelled].mean() > 0.75
+        same = (view.arrays["labels"] == view.ids)[view.labelled].mean() > 0.75
         return [True, False] if isinstance(view, ShiftedView) else [False, False] if same else None
     decoder, read = decoder_side(view), view.arrays.get("decoder_input_ids")
     if decoder and read is not None and read.shape == decoder.ids.shape and decoder.scored.any():

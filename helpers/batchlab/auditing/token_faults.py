@@ -100,15 +100,26 @@ def _doubled_special(reading: Reading, doubled: np.ndarray) -> str | None:
 
 def _lacks_frame(view: View, expected: Expectations) -> Figures:
     before, after = expected.frame
+    if not before + after:
+        return _has_foreign_frame(view)
     if view.task in ("causal_lm", "generate") and before:
         after = []  # A prompt has no end, and a missing stop token has its own code.
         if expected.chat and expected.chat.first != before[0]:
             return None  # The template frames these rows, and does without the start token.
-    if not before + after:
-        return None
     # Anywhere in the example will do, so that wrong padding is not blamed on the tokenizer.
     counts = [per_example(view, view.text_ids == number) for number in before + after]
     return np.min(counts, axis=0) == 0, view.lengths, view.task in RUNNING_TEXT
+
+
+def _has_foreign_frame(view: View) -> Figures:
+    """For a tokenizer that adds nothing: ordinary tokens open, close and pad every row."""
+    mask = view.token_mask
+    if mask is None or mask.all() or view.packed:
+        return None
+    rows = [ids[seen] for ids, seen in zip(view.ids, mask, strict=True) if seen.any()]
+    places = [{row[0] for row in rows}, {row[-1] for row in rows}, set(view.ids[~mask])]
+    foreign = all(len(ids) == 1 and not ids & view.tokens.all for ids in places)
+    return np.full(len(rows), foreign and len(rows) > 2), np.zeros(len(rows), int), False
 
 
 def _wrong_tokenizer(
@@ -119,6 +130,8 @@ def _wrong_tokenizer(
     if running.all() and np.mean(lengths == lengths.max()) > 0.75 and not lacking.all():
         return None  # windows of running text, which hold a frame only where a document ends
     before, after = ([reading.expected.name(n) for n in ids] for ids in reading.expected.frame)
+    if not before + after:
+        return f"{share(lacking)} are framed and padded with ids that are words to this tokenizer."
     frame = " ".join([*before, "text", *after])
     return f"This tokenizer writes {frame}, and {share(lacking)} lack such a token."
 

@@ -37,7 +37,8 @@ def lay_out(
 ) -> Transcript:
     """Each example starts a line. A run of padding is one chip, which gives its length."""
     chips: list[Chip] = []
-    headings, line, written = {}, -1, 0
+    headings: dict[int, str] = {}
+    line, written = -1, 0
     for heading, words in _passages(sides, rows, tokenizer, names):
         line, left = line + 1, 0.0
         for text, kind, count in words:
