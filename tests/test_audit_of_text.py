@@ -20,8 +20,7 @@ from transformers import (
 )
 
 import batchlab
-from batchlab import Batches, audit
-from batchlab.encoding.chats import encode_chats
+from batchlab import Batches, audit, encode_chats
 from families import small_model
 
 CHECKPOINTS = {
@@ -239,6 +238,15 @@ TWINS = {
     ),
     "unknown-tokens": twins(lambda x: classified([q + x for q in QUESTIONS]), " ሰላም ዓለም", " да"),
     "wrong-tokenizer": twins(lambda name: classified(tokenizer=name), "t5", "bert"),
+    "wrong-tokenizer for one that adds nothing": twins(
+        lambda name: audit(
+            loader(load(name)(QUESTIONS), DataCollatorWithPadding(load(name))),
+            load("gpt2"),
+            ignore="wrong-mask",
+        ),
+        "bert",
+        "gpt2",
+    ),
     "wrong-tokenizer unframed": twins(lambda x: classified(add_special_tokens=x), False, True),
     "split-entities": twins(entities, lambda tag: tag, lambda tag: -100),
     "split-entities by bytes": twins(
@@ -332,7 +340,7 @@ def test_t5_of_equal_widths_passes_with_the_model():
             return DataCollatorForSeq2Seq(tokenizer, given, padding="max_length", max_length=36)
 
         assert not look("t5", pairs(), collator, model=model).codes
-    assert not prompts("right", "t5", model=model, ignore="batch-changes-output").codes
+    assert not prompts("right", "t5", model=model).codes
 
 
 def test_windows_of_running_text_are_neither_cut_nor_leaking():
@@ -361,3 +369,10 @@ def test_label_names_give_the_number_of_labels():
         assert look("bert", columns, DataCollatorWithPadding, label_names=[*names]).codes == codes
     with pytest.raises(ValueError, match="not a list of names"):
         look("bert", columns, DataCollatorWithPadding, label_names="abc")
+
+
+def test_cells_are_counted_once_and_the_lesson_suits_the_task():
+    batch = pairs(padding=True, return_tensors="np")
+    (finding,) = audit([batch], load("t5")).findings
+    assert finding.evidence.startswith(f"{(batch['labels'] == 0).sum():,} cells")
+    assert finding.lesson == "19"
