@@ -1,8 +1,13 @@
 """Each check accepts its solution and another right answer, and rejects plausible wrong ones."""
 
+import copy
+import dataclasses
 import importlib
+import itertools
 import math
 import pkgutil
+import random
+import sys
 from collections import Counter
 from itertools import pairwise
 
@@ -14,6 +19,7 @@ from sklearn.metrics import matthews_corrcoef
 import answers
 from batchlab import exercise
 from batchlab.course.exercises import NAMES
+from batchlab.course.exercises.checking import SIZES, TRIES_A_SIZE, TURNS, _same
 
 
 def chunks(items, size):
@@ -30,12 +36,22 @@ def ones(rows):
 
 
 def by_replacing(count, size, seed):
-    random, buffer, order = np.random.default_rng(seed), list(range(min(size, count))), []
+    rng, buffer, order = np.random.default_rng(seed), list(range(min(size, count))), []
     for row in range(size, count):
-        slot = random.integers(size)
+        slot = rng.integers(size)
         order.append(buffer[slot])
         buffer[slot] = row
-    return order + random.permutation(buffer).tolist()
+    return order + rng.permutation(buffer).tolist()
+
+
+def by_popping(count, size, choose):
+    """What is left at the end comes out unshuffled."""
+    buffer, order = [], []
+    for row in range(count):
+        buffer.append(row)
+        if len(buffer) == size:
+            order.append(buffer.pop(choose(row)))
+    return order + buffer
 
 
 def greedy(lengths, fits):
@@ -61,6 +77,10 @@ def commonest(labels):
 
 def plain(text):
     return tuple(text.casefold().split())
+
+
+def leaks_by(form):
+    return lambda train, other: [n for n, x in enumerate(other) if form(x) in map(form, train)]
 
 
 def each_nth(labels, every):
@@ -110,12 +130,15 @@ ANSWERS = {
         lambda n, m: max(n) // m * m,
         lambda n, m: (max(n) // m + 1) * m,
         lambda n, m: round(max(n) / m) * m,
+        lambda n, m: (max(n) + m - 1) & -m,
     ],
     "make_batches": [
         lambda r, b, d: chunks(r[: len(r) - d * (len(r) % b)], b),
         lambda r, b, d: chunks(r, b),
         lambda r, b, d: chunks(r, b)[:-1] if d else chunks(r, b),
         lambda r, b, d: [c for c in chunks(r, b) if len(c) == b],
+        lambda r, b, d: chunks(range(len(r) - d * (len(r) % b)), b),
+        lambda r, b, d: chunks(sorted(r)[: len(r) - d * (len(r) % b)], b),
     ],
     "buffer_shuffle": [
         by_replacing,
@@ -123,12 +146,20 @@ ANSWERS = {
         lambda n, b, s: np.random.RandomState(s).permutation(n),
         lambda n, b, s: by_replacing(n, b, s)[:-b],
         lambda n, b, s: [x for c in chunks(range(n), b) for x in reversed(c)],
+        lambda n, b, s: by_replacing(n, b, 0),
+        lambda n, b, s: by_replacing(n, b, None),
+        lambda n, b, s: by_popping(n, b, lambda row: row % b),
+        lambda n, b, s: by_popping(n, b, lambda row: (row + s) % b),
+        lambda n, b, s: by_popping(n, b, lambda _: random.Random(s).randrange(b)),
+        lambda n, b, s: by_popping(n, b, lambda row: random.Random(s * n + row).randrange(b)),
+        lambda n, b, s: by_replacing(n, max(1, b - 1), s),
     ],
     "majority_accuracy": [
         lambda t, v: np.mean(np.array(v) == commonest(t)),
         lambda t, v: v.count(commonest(v)) / len(v),
         lambda t, v: t.count(commonest(t)) / len(t),
         lambda t, v: v.count(max(t)) / len(v),
+        lambda t, v: v.count(np.median(t)) / len(v),
     ],
     "learning_rate_factor": [
         lambda s, w, t: np.interp(s, [0, w, t], [0, 1, 0]),
@@ -147,6 +178,7 @@ ANSWERS = {
         lambda x, y: sum(r.sum() for r in right_counts(x, y)) / sum(map(len, y)),
         lambda x, y: np.mean([r.mean() for r in right_counts(x, y)]),
         lambda x, y: right_counts(x, y)[-1].mean(),
+        lambda x, y: np.concatenate(right_counts(x, y)[:2]).mean(),
         lambda x, y: np.mean(np.concatenate(x).max(1) == np.concatenate(y)),
     ],
     "largest_difference": [
@@ -166,6 +198,7 @@ ANSWERS = {
         lambda s, n, a, b: [[a, *c, b] for c in chunks(s, n - 2)],
         lambda s, n, a, b: windows(s, range(0, len(s) - n + 2, n - 2), n - 2),
         lambda s, n, a, b: windows(s, range(len(s) - n + 3), n - 2),
+        lambda s, n, a, b: windows(s, range(0, len(s) - n + 3, n - 2), n - 2),
     ],
     "masked_lm_labels": [
         lambda i, c, m: (i * ~c + m * c, i * c - 100 * ~c),
@@ -184,6 +217,7 @@ ANSWERS = {
         lambda p, y: (p == y).mean(),
         lambda p, y: ((p == y) | (y < 0)).mean(),
         lambda p, y: (p == y).sum() / max(1, (y > 0).sum()),
+        lambda p, y: 1 - abs(p - y)[y >= 0].mean(),
     ],
     "matthews": [
         lambda p, y: matthews_corrcoef(y, p),
@@ -196,6 +230,7 @@ ANSWERS = {
         lambda s, r, p, y: [s[n] for n in np.flatnonzero(np.not_equal(p, y))],
         lambda s, r, p, y: [s[r[n]] for n in np.flatnonzero(np.equal(p, y))],
         lambda s, r, p, y: [s[n] for n in r if p[n] != y[n]],
+        lambda s, r, p, y: [s[n] for n, a, b in zip(r, p, y, strict=True) if a + b == 1],
     ],
     "bucket_batches": [
         lambda n, b: chunks(np.argsort(n)[::-1], b),
@@ -241,7 +276,10 @@ ANSWERS = {
         mend_in_place,
     ],
     "leaked_rows": [
-        lambda t, v: np.flatnonzero([plain(x) in map(plain, t) for x in v]),
+        lambda t, v: np.flatnonzero([plain(x) in map(plain, t) for x in v])[::-1],
+        leaks_by(lambda x: "".join(plain(x))),
+        leaks_by(lambda x: set(plain(x))),
+        lambda t, v: [n for n, x in enumerate(v) for y in t if plain(x) == plain(y)],
         lambda t, v: [n for n, x in enumerate(v) if x in t],
         lambda t, v: [n for n, x in enumerate(v) if x.lower() in map(str.lower, t)],
         lambda t, v: [n for n, x in enumerate(t) if plain(x) in map(plain, v)],
@@ -270,6 +308,127 @@ def test_the_check_tells_right_from_wrong(name):
     assert task.check(task._answer).passed and task.check(right).passed
     assert len(wrong) >= 3
     assert [task.check(answer).status for answer in wrong] == ["failed"] * len(wrong)
+
+
+def cases_of(task):
+    source = np.random.RandomState(0)
+    return [task._case(source, size) for size in SIZES for _ in range(TRIES_A_SIZE)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", NAMES)
+def test_no_argument_can_be_ignored(name):
+    task = exercise(name)
+    for at, fixed in enumerate(cases_of(task)[0]):
+
+        def ignoring(*given, at=at, fixed=fixed):
+            return task._answer(*given[:at], copy.deepcopy(fixed), *given[at + 1 :])
+
+        assert not task.check(ignoring), f"argument {at}"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name in NAMES if NAMES[name]._mistakes])
+def test_a_mistake_is_named_only_if_it_fits_every_input(name):
+    task = exercise(name)
+    cases = cases_of(task)
+    for reason, wrong in task._mistakes.items():
+        assert reason in task.check(wrong).message
+        failing = [c for c in cases if not _same(wrong(*copy.deepcopy(c)), task._answer(*c))]
+
+        def right_once(*given, wrong=wrong, last=failing[-1]):
+            return (task._answer if _same(given, last) else wrong)(*given)
+
+        verdict = task.check(right_once)
+        assert not verdict and (reason not in verdict.message or reason in judged(task, wrong))
+
+
+def judged(task, attempt):
+    """What the judge alone says of it."""
+    return dataclasses.replace(task, _mistakes={}).check(attempt).message
+
+
+@pytest.mark.parametrize("name", ["count_padding", "round_up_width", "count_classes"])
+def test_a_constant_is_told_the_right_number_and_no_reason(name):
+    for constant in range(17):
+        message = exercise(name).check(lambda *_, constant=constant: constant).message
+        assert message == judged(exercise(name), lambda *_, constant=constant: constant)
+
+
+def test_rounding_up_the_sum_is_told_so():
+    verdict = exercise("round_up_width").check(lambda n, m: math.ceil(sum(n) / m) * m)
+    assert "the sum of the lengths" in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("mask", "told"),
+    [
+        (ones, "the mask needs padding too"),
+        (lambda rows: [[0] * len(row) for row in rows], "the rows of the mask differ in length"),
+        (lambda rows: 1, "should give something like"),
+    ],
+)
+def test_a_mask_of_the_wrong_form_is_explained(mask, told):
+    assert told in exercise("pad_batch").check(lambda r, p: (padded(r, p), mask(r))).message
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_result_of_any_kind_fails_without_the_checkers_own_error(name):
+    for odd in (3, "text", [], [[1], [1, 2]], ([[1], [1, 2]],) * 2, {"a": 1}, [None], print):
+        verdict = exercise(name).check(lambda *_, odd=odd: odd)
+        assert verdict.status == "failed" and "Error" not in verdict.message, odd
+
+
+ENDLESS = {
+    "on one line": "while True: pass",
+    "that never advances": "n = 0\n    while n < len(rows):\n        batch = rows[n : n + size]",
+    "that grows": "while True:\n        rows = rows + [0]",
+    "that catches all": "while True:\n        try:\n            n = 1\n        except: pass",
+    "in a comprehension": "return [n for n in itertools.count()]",
+    "in a helper": "def spin(_):\n        while True: pass\n    return sorted(rows, key=spin)",
+    "that yields": "while True: yield rows[:size]",
+    "that yields once": "yield rows\n    while True: pass",
+    "from a library": "return itertools.cycle([rows])",
+    "inside a list": "return [itertools.cycle(rows)]",
+}
+
+
+@pytest.mark.parametrize("kind", ENDLESS)
+def test_an_endless_answer_is_stopped(kind):
+    exec(f"def attempt(rows, size, drop):\n    {ENDLESS[kind]}", names := {"itertools": itertools})
+    tracer = sys.gettrace()
+    assert "does it end?" in exercise("make_batches").check(names["attempt"]).message
+    assert sys.gettrace() is tracer
+
+
+def test_exit_is_reported_and_stop_still_stops():
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    assert "it called exit" in exercise("count_padding").check(lambda _: sys.exit(0)).message
+    with pytest.raises(KeyboardInterrupt):
+        exercise("count_padding").check(interrupted)
+
+
+def test_loops_in_a_library_are_not_counted():
+    def thorough(lengths):
+        if len(lengths) == 2:
+            random.Random(0).shuffle(list(range(TURNS + 9)))
+        return ANSWERS["count_padding"][0](lengths)
+
+    assert exercise("count_padding").check(thorough)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_right_list_may_be_yielded(name):
+    task = exercise(name)
+
+    def yielding(*given):
+        result = task._answer(*given)
+        return (x for x in result) if isinstance(result, list | tuple) else result
+
+    assert task.check(yielding)
 
 
 def test_a_stub_is_not_attempted():

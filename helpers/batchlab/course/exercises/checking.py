@@ -3,6 +3,7 @@
 import copy
 import inspect
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchlab.batch.arrays import to_numpy
+from batchlab.course.exercises.progress import record
 from batchlab.course.exercises.running import Endless, run
 
 SIZES, TRIES_A_SIZE = range(1, 9), 6
@@ -84,6 +86,8 @@ class Exercise:
             raise ValueError(f"check takes the function itself, as in check({self.name}).")
         verdict = self._verdict(attempt)
         print(f"{self.name}: {verdict.message}")
+        if verdict:
+            record(self.name)
         return verdict
 
     def _verdict(self, attempt: Callable[..., Any]) -> Verdict:
@@ -210,10 +214,12 @@ def differing_rows(what: str, got: Any, want: list[Any]) -> str | None:
 
 
 def lost_or_repeated(batches: Any, count: int) -> str | None:
-    seen = [int(row) for batch in batches for row in batch]
-    for row in sorted({*range(count), *seen}):
-        if seen.count(row) != (0 <= row < count):
-            return f"row {row} comes {seen.count(row)} times; each of the {count} should come once"
+    seen = Counter(int(row) for batch in batches for row in batch)
+    for row in [*seen, *range(count)]:
+        if not 0 <= row < count:
+            return f"there is no row {row}; the {count} rows are numbered from 0"
+        if seen[row] != 1:
+            return f"row {row} comes {seen[row]} times; each of the {count} should come once"
     return None
 
 
@@ -224,6 +230,14 @@ def numbers(what: str) -> Callable[..., str | None]:
 
 def lengths_case(random: Random, size: int) -> list[int]:
     return random.randint(1, 3 + size, size=size + 1).tolist()
+
+
+def mask_case(random: Random, size: int) -> np.ndarray:
+    """An attention mask of two or three rows, padded on either side."""
+    lengths = np.array(lengths_case(random, size))[:3]
+    return (np.arange(lengths.max()) < lengths[:, None]).astype(int)[
+        :, :: random.choice([1, 1, -1])
+    ]
 
 
 def rows_case(random: Random, size: int) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """Exercises on mending pipelines and preparing your own data: lessons 13 and 14."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from batchlab.course.exercises.checking import (
     differs,
     lengths_case,
     lost_or_repeated,
+    mask_case,
+    numbers,
 )
 
 
@@ -18,15 +21,8 @@ def mend_labels(labels: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
 
 
 def _labels_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.array(lengths_case(random, size))[:3]
-    mask = (np.arange(lengths.max()) < lengths[:, None]).astype(int)
-    return random.randint(3, size=mask.shape) * mask, mask
-
-
-def _judge_labels(got: Any, want: np.ndarray, labels: Any, mask: np.ndarray) -> str | None:
-    if np.shape(got) == mask.shape and (np.asarray(got)[mask == 1] == -100).any():
-        return "a real token lost its label; 0 is a real tag too, so go by the mask"
-    return differs("labels", got, want)
+    mask = mask_case(random, size)
+    return np.where(mask, random.randint(3, size=mask.shape), random.choice([0, 0, 1])), mask
 
 
 def leaked_rows(train: list[str], validation: list[str]) -> list[int]:
@@ -38,16 +34,17 @@ def leaked_rows(train: list[str], validation: list[str]) -> list[int]:
 
 
 def _texts_case(random: Random, size: int) -> tuple[list[str], list[str]]:
-    texts = ["so good", "So good", " so  good", "bad", "BAD ", "fine", "good", "not bad"]
+    texts = ["so good", "So good", " so  good", "bad", "BAD ", "good", "good so", "not bad"]
+    texts += ["no table", "notable"]
     return random.choice(texts, size).tolist(), random.choice(texts, size + 1).tolist()
 
 
 def _judge_leak(got: Any, want: list[int], _: Any, validation: list[str]) -> str | None:
-    rows = list(got)
+    rows = sorted(map(operator.index, got))
     for row in want:
         if row not in rows:
             return f"validation row {row}, {validation[row]!r}, is in training too"
-    return None if rows == want else f"it gave {rows}, and only {want} are in training"
+    return None if rows == want else f"it gave {rows}, and should give just {want}"
 
 
 def length_limit(lengths: list[int], share: float) -> int:
@@ -87,7 +84,12 @@ EXERCISES = [
         mend_labels,
         "np.where(attention_mask == 1, ...) makes a new array and leaves the old one alone.",
         _labels_case,
-        _judge_labels,
+        numbers("labels"),
+        {
+            "real tokens lost their labels; 0 is a real tag too, so go by the mask": (
+                lambda labels, _: np.where(labels == 0, -100, labels)
+            )
+        },
     ),
     Exercise(
         leaked_rows,
@@ -104,7 +106,10 @@ EXERCISES = [
     Exercise(
         stratified_split,
         "Collect the row numbers of each class, and split each of those lists on its own.",
-        lambda random, size: (random.randint(3, size=2 * size + 1).tolist(), random.randint(2, 4)),
+        lambda random, size: (
+            random.randint(2 + size // 2, size=3 * size).tolist(),
+            random.randint(2, 5),
+        ),
         _judge_split,
     ),
 ]

@@ -22,7 +22,7 @@ def bucket_batches(lengths: list[int], batch_size: int) -> list[list[int]]:
 def _judge_buckets(got: Any, want: Any, lengths: list[int], batch_size: int) -> str | None:
     batches = [list(batch) for batch in got]
     if mistake := lost_or_repeated(batches, len(lengths)):
-        return f"{mistake}, by its row number"
+        return mistake
     sizes = sorted(map(len, batches))
     if sizes != sorted(map(len, want)):
         return f"the batches have {sizes} rows; all but one should have {batch_size}"
@@ -76,6 +76,8 @@ def _judge_mask(got: Any, want: np.ndarray, _: Any) -> str | None:
     mask = to_numpy(got)
     if mask.shape != want.shape:
         return differs("the mask", mask, want)
+    if mask.dtype.kind == "f" and np.isnan(mask).any():
+        return "the mask holds NaN, which would spread to every score"
     if mask.dtype.kind != "f" or (mask > 0).any():
         return "the mask is added to the scores, so it holds floats: 0 to allow, very low to block"
     for row, column in np.argwhere(np.where(want == 0, mask != 0, ~(mask <= -1e4))[0, 0]):
@@ -88,8 +90,13 @@ EXERCISES = [
     Exercise(
         bucket_batches,
         "Sort the row numbers, with each row's length as the key, and slice the result.",
-        lambda random, size: (lengths_case(random, size + 1), random.randint(2, 4)),
+        lambda random, size: (lengths_case(random, size + 1), random.randint(2, 5)),
         _judge_buckets,
+        {
+            "those are the lengths, and a batch holds row numbers": lambda n, size: [
+                [n[row] for row in batch] for batch in bucket_batches(n, size)
+            ]
+        },
     ),
     Exercise(
         budget_batches,

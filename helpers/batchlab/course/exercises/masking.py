@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.batch.arrays import to_numpy
 from batchlab.course.exercises.checking import Exercise, Random, differing_rows, differs
 
 
@@ -12,6 +11,11 @@ def cut_windows(stream: list[int], length: int, cls_id: int, sep_id: int) -> lis
     inner = length - 2
     starts = range(0, len(stream) - inner + 1, inner)
     return [[cls_id, *stream[start : start + inner], sep_id] for start in starts]
+
+
+def _windows_case(random: Random, size: int) -> tuple[list[int], int, int, int]:
+    stream = random.randint(10, 99, size=2 + size + random.randint(3)).tolist()
+    return stream, random.randint(3, 7), *[(101, 102), (0, 2)][random.randint(2)]
 
 
 def _judge_windows(got: Any, want: Any, _: Any, length: int, *__: int) -> str | None:
@@ -34,15 +38,10 @@ def _labels_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray, int
     return random.randint(5, 99, size=shape), random.rand(*shape) < 0.4, random.randint(103, 105)
 
 
-def _judge_labels(got: Any, want: Any, _: Any, chosen: np.ndarray, mask_id: int) -> str | None:
+def _judge_labels(got: Any, want: Any, *_: Any) -> str | None:
     if not isinstance(got, tuple | list) or len(got) != 2:
         return "it should return two things, the inputs and the labels"
-    labels = to_numpy(got[1])
-    if labels.shape == chosen.shape and (labels == mask_id).any():
-        return "a label is the mask id; take the labels from the ids before they are hidden"
-    if labels.shape == chosen.shape and (labels[~chosen] != -100).any():
-        return "a position that was not chosen has a label, and needs -100"
-    return differs("inputs", got[0], want[0]) or differs("labels", labels, want[1])
+    return differs("inputs", got[0], want[0]) or differs("labels", got[1], want[1])
 
 
 EXERCISES = [
@@ -50,7 +49,7 @@ EXERCISES = [
         cut_windows,
         "Each window takes length - 2 tokens of the stream, and there are len(stream) // "
         "(length - 2) of them.",
-        lambda r, size: (list(range(10, 12 + size + r.randint(3))), r.randint(3, 7), 101, 102),
+        _windows_case,
         _judge_windows,
     ),
     Exercise(
@@ -58,5 +57,16 @@ EXERCISES = [
         "np.where(chosen, a, b) takes a at the chosen positions and b elsewhere. Use it twice.",
         _labels_case,
         _judge_labels,
+        {
+            "the labels are the mask id; take them from the ids before those are hidden": (
+                lambda ids, chosen, mask: (
+                    np.where(chosen, mask, ids),
+                    np.where(chosen, mask, -100),
+                )
+            ),
+            "a position that was not chosen has a label, and needs -100": (
+                lambda ids, chosen, mask: (np.where(chosen, mask, ids), ids)
+            ),
+        },
     ),
 ]

@@ -144,7 +144,7 @@ EXERCISES = [
     Exercise(
         round_up_width,
         "Divide the longest length by the multiple, round up, and multiply again.",
-        lambda random, size: (lengths_case(random, size), 2 ** random.randint(1, 4)),
+        lambda random, size: (lengths_case(random, size), int(random.choice([2, 3, 4, 5, 8]))),
         numbers("the width"),
         _WIDTH_MISTAKES,
     ),

@@ -23,23 +23,23 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], most_turns: in
     Turns of the learner's own loops are counted, not seconds, so every machine gives one verdict.
     Libraries are not counted: importing one takes millions.
     """
-    turns = 0
+    turns = {"line": 0, "opcode": 0}
 
     def on_call(frame: FrameType, *_: Any) -> Any:
         if frame.f_globals is globals() or _LIBRARY.search(frame.f_code.co_filename):
             return None
-        last = frame.f_lasti
+        frame.f_trace_opcodes = True  # in Python 3.11, `while True: pass` starts no new line
+        reached = {"line": -1, "opcode": -1}
 
-        def on_line(frame: FrameType, event: str, _: Any) -> Any:
-            nonlocal turns, last
-            if event == "line":
-                went_back, last = frame.f_lasti <= last, frame.f_lasti
-                turns += went_back
-                if went_back and turns > most_turns:
+        def on_step(frame: FrameType, event: str, _: Any) -> Any:
+            if event in reached:
+                went_back, reached[event] = frame.f_lasti <= reached[event], frame.f_lasti
+                turns[event] += went_back
+                if went_back and turns[event] > most_turns:
                     raise Endless(f"a loop was stopped after {most_turns:,} turns; does it end?")
-            return on_line
+            return on_step
 
-        return on_line
+        return on_step
 
     debugger = sys.gettrace()
     sys.settrace(on_call)

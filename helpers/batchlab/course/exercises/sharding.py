@@ -11,8 +11,8 @@ def rank_rows(order: list[int], rank: int, world_size: int) -> list[int]:
 
 
 def _rank_case(random: Random, size: int) -> tuple[list[int], int, int]:
-    world_size = random.randint(2, 4)
-    return random.permutation(size + 2).tolist(), random.randint(world_size), world_size
+    world_size = random.randint(2, 5)
+    return random.permutation(size + 3).tolist(), random.randint(world_size), world_size
 
 
 def _judge_rank(got: Any, want: list[int], _: Any, rank: int, world_size: int) -> str | None:

@@ -18,6 +18,7 @@ def first_subword_labels(word_ids: list[int | None], tags: list[int]) -> list[in
 def _subword_case(random: Random, size: int) -> tuple[list[int | None], list[int]]:
     pieces = random.choice([0, 1, 1, 2, 3] if size > 2 else [1, 2], size=size)
     word_ids = [None, *np.repeat(np.arange(size), pieces).tolist(), None]
+    word_ids += [None] * random.randint(1 + size // 3)  # padding
     return word_ids, random.randint(7, size=size).tolist()
 
 
@@ -35,8 +36,9 @@ def masked_accuracy(predictions: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _accuracy_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
-    predictions, labels = random.randint(2, size=(2, 2, size + 1))
-    labels[1, random.randint(1, size + 1) :] = -100
+    predictions, labels = random.randint(3, size=(2, 2 + size // 5, size + 1))
+    labels[random.rand(*labels.shape) < 0.4] = -100
+    labels[0, 1] = random.randint(3)  # so that something counts
     return predictions, labels
 
 
@@ -46,8 +48,8 @@ def matthews(predictions: np.ndarray, labels: np.ndarray) -> float:
     return float(np.corrcoef(predictions, labels)[0, 1])
 
 
-def _judge_matthews(got: Any, want: float, *_: Any) -> str | None:
-    if np.shape(got) == () and np.isnan(got):
+def _judge_matthews(got: Any, want: float, *sides: np.ndarray) -> str | None:
+    if np.shape(got) == () and np.isnan(got) and min(map(np.std, sides)) == 0:
         return "it is NaN; when either side is all one class, the score is 0 by convention"
     return differs("the correlation", got, want)
 
@@ -61,7 +63,7 @@ def wrong_sentences(
 
 def _sentences_case(random: Random, size: int) -> tuple[Any, ...]:
     sentences = [f"sentence {row}" for row in range(size + 1)]
-    predictions, labels = random.randint(2, size=(2, size + 1)).tolist()
+    predictions, labels = random.randint(3, size=(2, size + 1)).tolist()
     return sentences, random.permutation(size + 1).tolist(), predictions, labels
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.course.exercises.checking import Exercise, Random, differs, numbers
+from batchlab.course.exercises.checking import Exercise, Random, differs, mask_case, numbers
 
 
 def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> float:
@@ -13,14 +13,21 @@ def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> 
 
 
 def _majority_case(random: Random, size: int) -> tuple[list[int], list[int]]:
-    train = [random.randint(3)] * (size + 1) + random.randint(3, size=size).tolist()
-    return random.permutation(train).tolist(), random.randint(3, size=size + 2).tolist()
+    """The commonest label leads by one, so it seldom has half of the rows."""
+    train = random.randint(4, size=2 * size).tolist()
+    train.append(max(train, key=train.count))
+    return random.permutation(train).tolist(), random.randint(4, size=size + 2).tolist()
 
 
 def learning_rate_factor(step: int, warmup_steps: int, total_steps: int) -> float:
     if step < warmup_steps:
         return step / warmup_steps
     return (total_steps - step) / (total_steps - warmup_steps)
+
+
+def _schedule_case(random: Random, size: int) -> tuple[int, int, int]:
+    warmup, decay = random.randint(1, 2 * size + 3, size=2).tolist()
+    return random.randint(warmup + decay + 1), warmup, warmup + decay
 
 
 def _judge_factor(got: Any, want: float, step: int, warmup: int, _: int) -> str | None:
@@ -53,9 +60,9 @@ def epoch_accuracy(logits: list[np.ndarray], labels: list[np.ndarray]) -> float:
 
 
 def _accuracy_case(random: Random, size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    rows = random.randint(1, size + 3, size=2)
-    logits = [np.array([random.permutation(3) - 1.0 for _ in range(n)]) for n in rows]
-    return logits, [random.randint(3, size=n) for n in rows]
+    rows, classes = random.randint(1, size + 3, size=2 + size // 3), random.randint(2, 5)
+    logits = [np.array([random.permutation(9)[:classes] - 4.0 for _ in range(n)]) for n in rows]
+    return logits, [random.randint(classes, size=n) for n in rows]
 
 
 def _each_accuracy(logits: list[np.ndarray], labels: list[np.ndarray]) -> list[float]:
@@ -67,8 +74,8 @@ def largest_difference(first: np.ndarray, second: np.ndarray, mask: np.ndarray) 
 
 
 def _difference_case(random: Random, size: int) -> tuple[np.ndarray, ...]:
-    first, second = random.randint(-9, 9, size=(2, 2, size + 1, 2)) / 2
-    return first, second, (np.arange(size + 1) < [[size + 1], [1]]).astype(int)
+    mask = mask_case(random, size)
+    return *(random.randint(-30, 30, size=(2, *mask.shape, 2)) / 2), mask
 
 
 def per_step_losses(running_means: list[float]) -> list[float]:
@@ -92,7 +99,7 @@ EXERCISES = [
     Exercise(
         learning_rate_factor,
         "Two straight lines: from 0 at step 0 to 1 at warmup_steps, then to 0 at total_steps.",
-        lambda random, size: (random.randint(3 * size + 2), size + 1, 3 * size + 2),
+        _schedule_case,
         _judge_factor,
     ),
     Exercise(
@@ -107,6 +114,11 @@ EXERCISES = [
         "Label k is scored by output k, and outputs are numbered from 0. Some may never occur.",
         lambda random, size: (random.randint(size + 2, size=size + 1).tolist(),),
         _judge_classes,
+        {
+            "that counts the labels that occur, and a missing one has an output too": lambda y: len(
+                set(y)
+            )
+        },
     ),
     Exercise(
         epoch_accuracy,

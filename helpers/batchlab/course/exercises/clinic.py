@@ -1,0 +1,96 @@
+"""Judges the repairs of lesson 13: the audit must be clean, and nothing may have been given up."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from batchlab.auditing import audit
+from batchlab.auditing.untouched import loader_parts, untouched
+from batchlab.batch.view import View, view_of
+from batchlab.course.exercises import keeping
+from batchlab.course.exercises.checking import Verdict
+from batchlab.course.exercises.progress import record
+
+MOST_COPIES = 4  # a pass that holds its data more often than this is taken to be endless
+
+
+class Case(NamedTuple):
+    code: str
+    task: str
+    rules: tuple[keeping.Rule, ...]
+
+
+_ROWS = (keeping.every_row, keeping.batch_size)
+_TRAINING = (*_ROWS, keeping.labels, keeping.mixed)
+CASES = {
+    1: Case("padding-waste", "classify", _TRAINING),
+    2: Case("missing-mask", "classify", _TRAINING),
+    3: Case("wrong-mask", "classify", _TRAINING),
+    4: Case("labels-on-padding", "tag", _TRAINING),
+    5: Case("sorted-labels", "classify", _TRAINING),
+    6: Case("frozen-batches", "classify", (*_TRAINING, keeping.new_neighbours)),
+    7: Case("split-leak", "classify", (keeping.split, *_TRAINING[1:])),
+    8: Case("frozen-masks", "masked_lm", (*_ROWS, keeping.mixed, keeping.masking)),
+    9: Case("packing-leak", "classify", (keeping.every_row, *_TRAINING[2:], keeping.packing)),
+    10: Case("stop-token-untrained", "causal_lm", _TRAINING),
+    11: Case("prompt-in-loss", "causal_lm", _TRAINING),
+    12: Case("padding-side", "generate", _ROWS),
+}
+
+
+class Clinic:
+    """Holds a copy of the rows that each repaired pipeline must still deliver."""
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]], tokenizer: Any) -> None:
+        rows = list(rows)
+        if not rows or not all(isinstance(row, Mapping) and "input_ids" in row for row in rows):
+            raise ValueError("Clinic takes tokenized rows: a Dataset or dicts, with input_ids.")
+        self._due, self._tokenizer = [keeping.example_in(row) for row in rows], tokenizer
+
+    def check(
+        self, case: int, batches: Any, *, validation: Any = None, tokenizer: Any = None
+    ) -> Verdict:
+        """Print whether `batches` is mended. The case's own fault is named only once it is."""
+        if case not in CASES:
+            raise ValueError(f"There is no case {case!r}. Give a number from 1 to {len(CASES)}.")
+        tokenizer = self._tokenizer if tokenizer is None else tokenizer
+        try:
+            verdict = self._verdict(CASES[case], batches, validation, tokenizer)
+        except Exception as error:  # the learner's pipeline, or what it yields
+            reason = f"reading it raised {type(error).__name__}: {error}"
+            verdict = Verdict("failed", f"not yet: {reason}")
+        print(textwrap.fill(f"Case {case}: {verdict.message}", 100, break_on_hyphens=False))
+        if verdict:
+            record(f"case {case}")
+        return verdict
+
+    def _verdict(self, case: Case, batches: Any, validation: Any, tokenizer: Any) -> Verdict:
+        limit = MOST_COPIES * len(self._due)
+        options = {"task": case.task, "training": case.task != "generate", "max_examples": limit}
+        report = audit(batches, tokenizer, validation=validation, **options)  # type: ignore[arg-type]
+        if case.code in report.codes:
+            return Verdict("failed", "the fault is still there. Mend this cell, and run it again.")
+        for found in report.findings:
+            return Verdict("failed", f"not yet: audit now finds {found.code}. {found.evidence}")
+        first, second = _passes(batches, tokenizer, case.task, limit)
+        held_out = [] if validation is None else _passes(validation, tokenizer, case.task, limit)[0]
+        repair = keeping.Repair(self._due, first, second, held_out)
+        for rule in case.rules:
+            if lost := rule(repair):
+                return Verdict("failed", f"not yet: audit is content, but {lost}.")
+        return Verdict("passed", f"mended, and nothing is lost. The fault was {case.code}.")
+
+
+def _passes(source: Any, tokenizer: Any, task: str, limit: int) -> list[list[View]]:
+    passes: list[list[View]] = [[], []]
+    with untouched(source) as copy:
+        for epoch, views in enumerate(passes):
+            batches, seen = copy if isinstance(copy, Iterable) else copy(), 0
+            for part in loader_parts(batches):
+                if hasattr(part, "set_epoch"):
+                    part.set_epoch(epoch)
+            for batch in batches:
+                views.append(view_of(batch, tokenizer, task))
+                if (seen := seen + len(views[-1].ids)) > limit:
+                    break
+    return passes

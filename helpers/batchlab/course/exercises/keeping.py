@@ -1,0 +1,141 @@
+"""What a repair in the clinic must keep. Each rule says what was lost, or returns None."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchlab.batch.arrays import IGNORED, to_numpy
+from batchlab.batch.view import View
+
+BATCH_SIZE = 8
+
+
+class Example(NamedTuple):
+    """`labels` has one entry for a class, one a token for tags or targets, or none."""
+
+    ids: tuple[int, ...]
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The rows that are due, in their stored order, beside the batches of two passes."""
+
+    due: list[Example]
+    first: list[View]
+    second: list[View]
+    validation: list[View]
+
+
+Rule = Callable[[Repair], str | None]
+
+
+def example_in(row: Mapping[str, Any]) -> Example:
+    parts = row["input_ids"], row.get("labels", row.get("label", ()))
+    return Example(*(tuple(to_numpy(part).ravel().tolist()) for part in parts))
+
+
+def _examples(views: list[View]) -> list[Example]:
+    found = []
+    for view in views:
+        rows: Any = [()] * len(view.lengths)
+        if view.token_labels is not None:
+            rows = view.by_example(view.token_labels)
+        elif view.example_labels is not None:
+            rows = view.example_labels
+        pairs = zip(view.by_example(view.text_ids), rows, strict=True)
+        found += [example_in({"input_ids": ids, "labels": row}) for ids, row in pairs]
+    return found
+
+
+def _texts(examples: list[Example]) -> Counter[tuple[int, ...]]:
+    return Counter(example.ids for example in examples)
+
+
+def every_row(repair: Repair) -> str | None:
+    due = _texts(repair.due)
+    for views in (repair.first, repair.second):
+        came = _texts(_examples(views))
+        if lost := (due - came).total():
+            return f"{lost} of the {due.total()} rows no longer arrive, or not with their tokens"
+        if came != due:
+            return f"an epoch has more rows than the {due.total()} that there are"
+    return None
+
+
+def batch_size(repair: Repair) -> str | None:
+    sizes = [len(view.lengths) for view in repair.first]
+    if (usual := np.median(sizes)) == BATCH_SIZE:
+        return None
+    return f"the batch size is now {usual:.0f}, and should stay {BATCH_SIZE}"
+
+
+def labels(repair: Repair) -> str | None:
+    due, came = set(repair.due), _examples(repair.first + repair.validation)
+    if not (changed := [example for example in came if example not in due]):
+        return None
+    right = next(example for example in repair.due if example.ids == changed[0].ids)
+    had, has = (sum(x != IGNORED for x in example.labels) for example in (right, changed[0]))
+    lost = f"{len(changed)} of {len(came)} rows no longer have their own labels"
+    return lost + f". In one of them the loss counts {has}, and should count {had}" * (had != has)
+
+
+def mixed(repair: Repair) -> str | None:
+    stored = {example.ids: place for place, example in enumerate(repair.due)}
+    places = [stored[example.ids] for example in _examples(repair.first)]
+    likeness = np.corrcoef(places, np.arange(len(places)))[0, 1]
+    if abs(likeness) < 5 / np.sqrt(len(places)):  # five deviations of a fair shuffle
+        return None
+    return f"the rows still follow their stored order, with a correlation of {likeness:.1f}"
+
+
+def new_neighbours(repair: Repair) -> str | None:
+    first, second = (
+        {pair for view in views for pair in combinations(sorted(_texts(_examples([view]))), 2)}
+        for views in (repair.first, repair.second)
+    )
+    if (again := len(first & second) / len(first)) < 0.1:
+        return None
+    return f"{again:.0%} of the pairs of rows that share a batch meet again in the next epoch"
+
+
+def split(repair: Repair) -> str | None:
+    due = _texts(repair.due)
+    training, held_out = _texts(_examples(repair.first)), _texts(_examples(repair.validation))
+    if set(training + held_out) != set(due):
+        return "training and validation together no longer hold just the rows that there are"
+    if copies := sum(count + (ids in training) > due[ids] for ids, count in held_out.items()):
+        return f"{copies} of the validation rows have a copy, there or in training"
+    if not 0.15 <= (share := held_out.total() / due.total()) <= 0.25:
+        return f"validation has {share:.0%} of the rows, and should keep about a fifth"
+    if not training - due:
+        return "the rare classes are no longer repeated in training"
+    return None
+
+
+def masking(repair: Repair) -> str | None:
+    views = repair.first
+    targets = np.concatenate([view.ids[view.scored] for view in views])
+    share = len(targets) / sum(view.real.sum() - 2 * len(view.lengths) for view in views)
+    if not 0.12 <= share <= 0.18:
+        return f"{share:.0%} of the tokens are targets, and it should stay near 15%"
+    if (hidden := np.mean(targets == views[0].tokens.mask)) < 0.7:
+        return f"only {hidden:.0%} of the targets are hidden, so the model can read its answers"
+    return None
+
+
+def packing(repair: Repair) -> str | None:
+    views = repair.first
+    if sum(len(view.lengths) for view in views) < 1.5 * sum(len(view.ids) for view in views):
+        return "the rows are no longer packed"
+    for view in views:
+        if view.positions is None or (view.positions != view.offsets)[view.real].any():
+            return "the positions no longer start again with each example"
+        own = (view.owner[:, :, None] == view.owner[:, None, :]) & view.real[:, :, None]
+        if view.pair_mask is not None and (own & ~view.pair_mask).any():
+            return "some tokens can no longer attend to all of their own example"
+    return None
