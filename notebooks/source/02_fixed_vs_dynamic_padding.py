@@ -448,8 +448,10 @@ def explore(batch_size=16, multiple=1):
 #
 # <details><summary>Answer</summary>
 #
-# Whether the attention mask reaches the model, and whether the model is in eval mode. With both,
-# the width changes nothing beyond rounding.
+# Whether the attention mask reaches the model, whether the model is in eval mode, and which side is
+# padded. With the first two, padding on the right changes nothing beyond rounding. Padding on the
+# left also moves each token to a later position, as lesson 01 shows, so there the width matters
+# unless you pass `position_ids`.
 #
 # </details>
 

@@ -72,10 +72,15 @@ print(f"{len(train_rows)} training rows, {num_classes} classes, majority guess {
 # The *majority guess* is the accuracy of always answering with the commonest class. It is the
 # score to beat.
 #
+# We count the classes as `max() + 1` because this file has numbered them from 0 already, and we use
+# each label as it stands, as the number of an output. If your labels are names, or codes such as 1,
+# 2 and 5, number them 0, 1 and 2 first and keep the list, as lesson 14 does. Left as they are,
+# those three codes would need six outputs, half of them for no class at all.
+#
 # ### Exercise: count the classes
 #
-# The model needs an output for every label that can occur. Given `labels`, whole numbers from 0
-# up, return how many outputs that is. A small file may lack some of the classes.
+# Given `labels`, whole numbers from 0 up that are used as they stand, return how many outputs the
+# model needs. A small file may lack some of the classes, and the others keep their numbers.
 
 
 # %% tags=["exercise"]

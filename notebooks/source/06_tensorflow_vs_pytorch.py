@@ -242,11 +242,33 @@ print(f"worst step ≈ {drift.max():.0e}")
 assert drift[0] < 1e-5 and drift.max() > 1e-4
 
 # %% [markdown]
-# They start equal and drift, so the fault is in the update. The *embedding table* holds a vector
-# for each token of the vocabulary. A batch uses few of its rows, so TensorFlow gives it a
-# *sparse* gradient: a list with one entry for each token in the batch, in which a token that
-# occurs twice has two entries. Adam squares the gradient. Keras squares the entries and then adds
-# them, where PyTorch adds and then squares. Making the gradient dense first does the adding.
+# They start equal and drift. All twenty batches are equal, so the fault is in the update. The
+# *embedding table* holds a vector for each token of the vocabulary. A batch uses few of its rows,
+# so TensorFlow gives it a *sparse* gradient: a list with one entry for each token in the batch, in
+# which a token that occurs twice has two entries. The row's true gradient is their sum.
+#
+# Adam divides each weight's gradient by the root of an average of its squares, so that a step has
+# much the same size whether gradients are large or small. And the square of a sum is not the sum of
+# the squares. Take two entries of 1. PyTorch adds and then squares, so its first step is 2 / √4 = 1
+# times the learning rate. Keras squares and then adds, and gets 2 / √2, or 1.41.
+
+
+# %%
+def first_step(gradient):
+    table = keras.Variable(np.zeros((1, 1), "float32"))
+    keras.optimizers.Adam(learning_rate=1.0).apply([gradient], [table])
+    return -table.numpy().item()
+
+
+with tf.device("CPU"):
+    twice = tf.IndexedSlices(tf.ones((2, 1)), tf.constant([0, 0]), tf.constant([1, 1]))
+    steps = first_step(twice), first_step(tf.convert_to_tensor(twice))
+print(f"a step of {steps[0]:.2f} from the two entries, and of {steps[1]:.2f} from their sum")
+assert np.allclose(steps, [2**0.5, 1], atol=1e-3)
+
+# %% [markdown]
+# Every batch repeats some tokens, `[CLS]` for one, so their vectors move by other amounts in Keras.
+# Making the gradient dense first does the adding.
 #
 # One cause is left after that. The two frameworks add epsilon at different points of Adam's
 # formula. With a tiny epsilon it no longer matters where.
@@ -419,8 +441,9 @@ assert abs(torch_accuracy - keras_accuracy) < 0.08
 #
 # <details><summary>Answer</summary>
 #
-# At the update: the optimiser's settings, the schedule, clipping and sparse gradients. An equal
-# first loss clears the data, the weights and the forward pass.
+# First at the later batches. An equal first loss speaks for the weights, the forward pass and that
+# one batch, so compare the others too, into the second epoch. If they are equal, look at the
+# update: the optimiser's settings, the schedule, clipping and sparse gradients.
 #
 # </details>
 

@@ -308,8 +308,40 @@ print(f"{len(logits)} positions through the head instead of {is_target.numel()}"
 
 # %% [markdown]
 # It is the same loss for a fraction of the work. `batchlab.torch_loss` and `train_torch` compute
-# it this way. To watch the effect of training, we measure the held-out loss and have the model
-# fill in a blank, before and after.
+# it this way.
+#
+# ### A batch with no target
+#
+# The collator decides for each token on its own, so it may choose none. For a batch of 10 tokens,
+# as the last of an epoch can be, the chance is 0.85 to the power of 10, or one in five.
+#
+# **Predict:** what is the loss of such a batch, and what does it do to the weights?
+
+# %%
+unlucky = batch | {"labels": torch.full_like(batch["labels"], -100)}
+tried = AutoModelForMaskedLM.from_pretrained(settings.checkpoint)
+no_loss = tried(**{name: values[:1] for name, values in unlucky.items()}).loss
+no_loss.backward()
+largest = max(weight.grad.abs().max().item() for weight in tried.parameters())
+print(f"loss {no_loss.item()}, largest gradient {largest}")
+assert no_loss.isnan() and largest == 0
+
+# %% [markdown]
+# The loss is a mean over no targets, 0 / 0, which is *NaN*, "not a number". The gradients are zero,
+# so the weights come to no harm. But any sum that takes in a NaN stays one, so a single such batch
+# spoils the epoch's mean loss, or a validation score. Skip a batch that has no target. Or add up
+# the losses, and divide by the number of targets or by 1, whichever is larger.
+
+# %%
+none = unlucky["labels"][is_target]
+total = torch.nn.functional.cross_entropy(logits, none, reduction="sum")
+assert total / max(1, (none != -100).sum()) == 0
+
+# %% [markdown]
+# ### Before and after
+#
+# To watch the effect of training, we measure the held-out loss and have the model fill in a blank,
+# before and after.
 
 
 # %%

@@ -333,9 +333,15 @@ assert 1 not in plain.word_ids() and 4 not in plain.word_ids() and len(back) == 
 # %% [markdown]
 # The tokenizer drops word 1 and truncation drops word 4. Code that counts first pieces would shift
 # every later tag, and code that scores only the labelled tokens would never notice that it missed
-# Paris. `batchlab.align_tags` is our `encode` with `[UNK]` standing in for an invisible word, and
-# -1 for the special tokens. Here `[UNK]` takes a cell, so "in" is cut as well. `tags_for_words`
-# goes back, and answers `O` for a word that was cut, so the miss of Paris counts.
+# Paris. `batchlab.align_tags` is our `encode` with `[UNK]` standing in for an invisible word. Here
+# `[UNK]` takes a cell, so "in" is cut as well. `tags_for_words` goes back, and answers `O` for a
+# word that was cut, so the miss of Paris counts.
+#
+# `align_tags` writes a word id of -1 where the tokenizer writes `None`, since an array of integers
+# cannot hold `None`. Do not confuse it with a label of -100. The word id is for us, and says that a
+# token came from no word. The label is for the loss, and says that a token is not scored. `[CLS]`
+# has both. A word's second piece has the label -100, but keeps its word's id. And never index with
+# the -1: `tags[-1]` quietly gives the last word's tag.
 #
 # `batchlab.predict` runs the model over batches, and returns the posts in their own order, each with
 # a tag for each token and no padding.
@@ -377,11 +383,15 @@ assert entity_f1 > 0.2 and scores["entity F1, O everywhere"] == 0
 #
 # ## Take it home
 #
+# The recipe has two halves, and you need only one. `input_fn` feeds a model that has an id for each
+# word. `encode` and the collator feed one that reads subwords, such as BERT.
+#
 # ```python
 # import keras
 # import numpy as np
 # import tensorflow as tf
 # from datasets import load_dataset
+# from transformers import AutoTokenizer, DataCollatorForTokenClassification
 #
 #
 # def input_fn(mode, sentences, labels, params):
@@ -415,6 +425,26 @@ assert entity_f1 > 0.2 and scores["entity F1, O everywhere"] == 0
 # tag_lines = [" ".join(names[tag] for tag in tags) for tags in posts["ner_tags"]]
 # lines = map(tf.data.Dataset.from_tensor_slices, (word_lines, tag_lines))
 # print(sum(len(batch["length"]) for batch in input_fn("train", *lines, params)), "sentences")
+#
+# tokenizer = AutoTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
+#
+#
+# def encode(words, tags):
+#     """A word's first piece gets its tag, and every other token gets -100."""
+#     encoded = tokenizer(words, is_split_into_words=True, truncation=True, max_length=128)
+#     labels, previous = [], None
+#     for word in encoded.word_ids():
+#         labels.append(-100 if word is None or word == previous else tags[word])
+#         previous = word
+#     return {**encoded, "labels": labels}
+#
+#
+# rows = posts.map(encode, input_columns=["tokens", "ner_tags"], remove_columns=posts.column_names)
+# collator = DataCollatorForTokenClassification(tokenizer, return_tensors="np")  # "pt" for PyTorch
+# examples = rows.to_list()
+# batches = [collator(examples[start : start + 32]) for start in range(0, len(examples), 32)]
+# labelled = sum((batch["labels"] != -100).sum() for batch in batches)
+# print(labelled, "of", sum(map(len, posts["tokens"])), "words have a label")
 # ```
 
 # %% [markdown]

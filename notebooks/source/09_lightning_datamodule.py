@@ -137,9 +137,26 @@ assert set(vars(untouched)) == state
 print({name: tuple(tensor.shape) for name, tensor in dynamic[0].items()})
 
 # %% [markdown]
-# It does, and `prepare_data` has set nothing. We never called `set_format("torch")`, which older
-# modules do: the collator takes plain lists and returns tensors. It has also renamed `label` to
-# `labels`, which matters more than it seems.
+# It does, and `prepare_data` has set nothing. This module keeps its tokenizer there instead. It
+# works on one GPU, and here is what the second one meets.
+
+
+# %%
+class WorksOnOneGpu(L.LightningDataModule):
+    def prepare_data(self):
+        self.tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+
+    def setup(self, stage=None):
+        self.collator = DataCollatorWithPadding(self.tokenizer)
+
+
+with batchlab.expect_error(AttributeError, "object has no attribute 'tokenizer'"):
+    WorksOnOneGpu().setup("fit")
+
+# %% [markdown]
+# Back to our own batch. We never called `set_format("torch")`, which older modules do: the collator
+# takes plain lists and returns tensors. It has also renamed `label` to `labels`, which matters more
+# than it seems.
 
 # %%
 from transformers import AutoModelForSequenceClassification

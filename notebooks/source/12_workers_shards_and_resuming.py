@@ -267,7 +267,9 @@ assert sorted(torch.cat(seen).tolist()) == list(range(len(intents)))
 # GPUs and through gloo on CPUs. Three details matter.
 #
 # - Under a token budget, ranks have unequal batches, so each loss is weighted by its share of the
-#   rows, as in lesson 04.
+#   rows, as in lesson 04. Such shares are meant to be added. But the ranks' gradients are averaged,
+#   which divides their sum by `world_size`, so we multiply by `world_size` to undo that. With equal
+#   batches the two factors cancel, and the weight is 1.
 # - The checkpoint holds the loader's state beside the model's and the optimiser's. It is written
 #   under another name and then renamed, so a kill during a save leaves the last good one.
 # - Dropout is seeded from the step, so a resumed run draws the same numbers.
@@ -438,9 +440,24 @@ assert len(firsts[0]) != len(firsts[1]) and gradient_gap < 1e-5
 #
 # ## Stopping and going on
 #
-# A checkpoint that holds only the model and the optimiser resumes at the top of the epoch, so
-# early rows are seen twice and late ones perhaps never. The loader's state is all that is missing,
-# and it is small, because the order can be worked out again from the seed and the epoch.
+# Suppose that a checkpoint holds only the model and the optimiser. We stop an epoch of four steps
+# after two, and do the other two in a new run, which makes its loader afresh.
+
+
+# %%
+def two_steps():
+    loader = DataLoader(range(12), 3, shuffle=True, generator=torch.Generator().manual_seed(0))
+    return list(loader)[:2]
+
+
+runs = {"before the stop": two_steps(), "after it": two_steps()}
+batchlab.show_order(runs, title="Without the loader's state, the same rows come again")
+assert torch.equal(*map(torch.cat, runs.values())) and not hasattr(DataLoader, "state_dict")
+
+# %% [markdown]
+# The new run starts at the top of the epoch, so half of the rows are seen twice and the others not
+# at all. The loader's state is all that is missing, and it is small, because the order can be
+# worked out again from the seed and the epoch. Our script saves it.
 #
 # **Predict:** with dropout on, we stop a run after 2 steps and resume it up to step 8, into its
 # second epoch. Another run never stops. How close will the weights be?
@@ -461,8 +478,10 @@ assert resumed["loader"]["epoch"] >= 1
 
 # %% [markdown]
 # Equal to the last bit. The state counts the batches that the loop consumed, not those that
-# workers had fetched ahead. Lightning puts it in its own checkpoints unasked, and
-# `to_dataloader(batches, stateful=True)` gives torchdata's `StatefulDataLoader`.
+# workers had fetched ahead. Lightning puts it in its own checkpoints, but only if the training
+# loader has `state_dict` and `load_state_dict`. A plain `DataLoader` has neither, so there Lightning
+# too repeats the epoch's first rows. The loader from `to_dataloader` has both, and so has
+# torchdata's `StatefulDataLoader`, which `to_dataloader(batches, stateful=True)` gives.
 #
 # The state also records what the batches were made from, because step 4 of another plan would be
 # other rows.
@@ -526,7 +545,8 @@ assert sizes == [4, 3] and mirrored_gap < 1e-5
 
 # %% [markdown]
 # By 7, the size of the whole batch, and the results are then added. It is the same rule as in
-# PyTorch: every row must count the same, wherever it was computed.
+# PyTorch: every row must count the same, wherever it was computed. There is no factor for the
+# number of replicas here, because TensorFlow adds where `DistributedDataParallel` averages.
 #
 # ## Take it home
 #
