@@ -3,12 +3,12 @@
 #
 # **How do you find a fault that raises no error?**
 #
-# Each of the nine pipelines here runs, and would train a model that is quietly slower or worse.
-# Afterwards you can diagnose such a pipeline from a picture of its batches, mend it, and confirm
-# the repair with `audit`, which you can also point at your own work.
+# Each of the twelve pipelines here runs, and would give you a model that is quietly slower or
+# worse. Afterwards you can diagnose such a pipeline from a picture of its batches, mend it, and
+# confirm the repair with `audit`, which you can also point at your own work.
 #
-# About 45 minutes. For each case, read the code and the picture, and name the fault before you
-# read on.
+# About 45 minutes. Each repair takes one to three lines. The last three cases are about decoders,
+# and are easier after lessons 16 to 18.
 
 # %% tags=["setup"]
 import importlib.util
@@ -43,17 +43,15 @@ settings = batchlab.setup(frameworks=("tensorflow", "torch"))
 import numpy as np
 import tensorflow as tf
 import torch
+import transformers
+from datasets import Dataset, concatenate_datasets
 from torch.utils.data import DataLoader
-from transformers import AutoTokenizer, DataCollatorWithPadding
 
-tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
-collator = DataCollatorWithPadding(tokenizer)
+tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+collator = transformers.DataCollatorWithPadding(tokenizer)
 messages = batchlab.load_corpus("intents")["train"].shuffle(seed=0).select(range(800)).sort("label")
-
-
-def tokenized(**options):
-    columns = {"input_columns": "text", "remove_columns": "text", "batched": True}
-    return messages.map(tokenizer, fn_kwargs=options, **columns)
+columns = {"input_columns": "text", "remove_columns": "text", "batched": True}
+rows = messages.map(tokenizer, **columns)
 
 
 def loader(dataset, collate_fn=collator):
@@ -62,149 +60,498 @@ def loader(dataset, collate_fn=collator):
 
 
 # %%
-rows = tokenized(truncation=True, max_length=20)
 report = batchlab.audit(loader(rows), tokenizer, num_labels=77)
 assert report.codes == set()
 report
 
 # %% [markdown]
 # `audit` reads two passes of whatever yields batches. It lists the faults, some figures that are
-# not faults, and the checks that it could not make. In the cases below we print only each finding,
-# through a helper that also insists on the diagnosis.
-
-
-# %%
-def confirm(sick, code, mended, **options):
-    (finding,) = batchlab.audit(sick, tokenizer, **options).findings
-    print(f"{finding.code}: {finding.evidence}\n{finding.remedy}")
-    assert finding.code == code and not batchlab.audit(mended, tokenizer, **options).codes
-
-
-# %% [markdown]
-# ## Case 1: slow, though it pads dynamically
+# not faults, and the checks that it could not make.
 #
-# **Predict:** this pipeline has `padding=True` and the right collator. What is wrong with its
-# batch?
-
-# %%
-case_1 = loader(tokenized(padding=True))
-batchlab.show_batch(next(iter(case_1)), tokenizer, title="Case 1")
-
-# %% [markdown]
-# No row comes near the right edge. `padding=True` inside `map` pads to the longest of up to a
-# thousand rows, long before the collator sees them. Tokenize without padding.
-
-# %%
-confirm(case_1, "padding-waste", mended=loader(tokenized()))
-
-# %% [markdown]
-# ## Case 2: predictions that depend on the neighbours
+# Each case below gives you a symptom, a pipeline and a picture. Name the fault, mend the pipeline
+# in its own cell, and run that cell again. Open the fold beneath it only when you have an answer.
 #
-# Someone has tidied this collator down to what seemed essential. The picture of its batch looks
-# healthy, so we ask the model: does each row get the same output in the batch as alone?
+# The cell's last line judges your repair. A clean audit is not enough, since the easiest way to
+# silence one is to throw data away. So the pipeline must still deliver every row with its own
+# label, well mixed, in batches of 8. We hand the judge our rows now, and make a `tf.data` form of
+# them for cases 3, 5 and 6. `with_mask` there puts a mask of ones beside the ids.
 
 # %%
-from transformers import AutoModel
-
-
-def essentials(examples):
-    batch = collator(examples)
-    return {"input_ids": batch["input_ids"], "labels": batch["labels"]}
-
-
-bert = AutoModel.from_pretrained(batchlab.TINY_BERT).requires_grad_(False)
-ids = essentials(rows[:8])["input_ids"]
-alone = torch.cat([bert(torch.tensor([row])).pooler_output for row in rows[:8]["input_ids"]])
-change = (bert(ids).pooler_output - alone).abs().amax(dim=1).tolist()
-padding = (ids == 0).sum(dim=1).tolist()
-by_padding = {
-    f"row {n}: {padding[n]} cells of padding": change[n] for n in np.argsort(padding, kind="stable")
-}
-batchlab.show_bars(by_padding, title="Case 2", x="change in the output, in the batch against alone")
-assert [gap > 1e-4 for gap in change] == [cells > 0 for cells in padding]
-
-# %% [markdown]
-# A row's output changes if it has any padding, and not otherwise. The attention mask was thrown
-# away.
-
-# %%
-confirm(loader(rows, essentials), "missing-mask", mended=loader(rows))
-
-# %% [markdown]
-# Given the model, `audit` makes our experiment for itself: it runs a few batches, and then their
-# examples alone.
-
-# %%
-report = batchlab.audit(loader(rows, essentials), tokenizer, model=bert)
-print(report.findings[-1].code, report.findings[-1].evidence, sep=": ")
-assert report.codes == {"missing-mask", "batch-changes-output"}
-assert batchlab.audit(loader(rows), tokenizer, model=bert).ok
-
-# %% [markdown]
-# ## Case 3: the mask is there this time
-#
-# This `tf.data` pipeline builds its own mask. The crosses in the picture mark cells where the mask
-# and the ids disagree.
-
-# %%
+clinic = batchlab.Clinic(rows, tokenizer)
+bert = transformers.AutoModel.from_pretrained(batchlab.TINY_BERT).requires_grad_(False)
 ragged = tf.ragged.constant(list(rows["input_ids"]))
-examples = tf.data.Dataset.from_tensor_slices((ragged, list(rows["label"]))).map(
-    lambda x, y: (x, y)
-)
+tf_rows = tf.data.Dataset.from_tensor_slices((ragged, list(rows["label"]))).map(lambda x, y: (x, y))
 
 
 def with_mask(ids, label):
     return {"token_ids": ids, "padding_mask": tf.ones_like(ids)}, label
 
 
-case_3 = examples.shuffle(800, seed=0).padded_batch(8).map(with_mask)
-batchlab.show_batch(next(iter(case_3)), tokenizer, title="Case 3")
+# %% [markdown]
+# ## Case 1: slow, though it pads dynamically
+#
+# This pipeline has the right collator, and a step takes as long as with a fixed width.
+
+# %% tags=["case"]
+encoded = messages.map(tokenizer, fn_kwargs={"padding": True}, **columns)
+case_1 = loader(encoded)
+
+batchlab.show_batch(next(iter(case_1)), tokenizer, title="Case 1")
+clinic.check(1, case_1)
 
 # %% [markdown]
-# Every grey cell has a cross. The ones were made after the padding, so they cover it too. The
-# model would read the padding just as in case 2, and a check for a missing mask would pass. Make
-# the mask first, and let `padded_batch` pad it with zeros.
+# <details><summary>Diagnosis and remedy</summary>
+#
+# No row comes near the right edge. `padding=True` inside `map` pads to the longest of up to a
+# thousand rows, long before the collator sees them. Tokenize without padding, as in lesson 02.
+#
+# ```diff
+# -encoded = messages.map(tokenizer, fn_kwargs={"padding": True}, **columns)
+# +encoded = messages.map(tokenizer, **columns)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 2: predictions that depend on the neighbours
+#
+# A message gets one prediction alone and another in a batch. The picture of this batch looks
+# healthy, so `show_changes` asks the model how far each row's output moves.
+
 
 # %%
-masked = examples.map(with_mask)
-healthy = masked.shuffle(800, seed=0).padded_batch(8)
-confirm(case_3, "wrong-mask", mended=healthy)
+def show_changes(pipeline, title):
+    batch = pipeline.collate_fn(rows[:8])
+    together = bert(**{k: v for k, v in batch.items() if k != "labels"}).pooler_output
+    alone = torch.cat([bert(torch.tensor([row])).pooler_output for row in rows[:8]["input_ids"]])
+    change = (together - alone).abs().amax(dim=1).tolist()
+    lengths = [len(row) for row in rows[:8]["input_ids"]]
+    bars = {
+        f"row {n}: {lengths[n]} tokens": round(change[n], 2)
+        for n in np.argsort(lengths, kind="stable")
+    }
+    batchlab.show_bars(bars, title=title, x="change in the output, in the batch against alone")
+
+
+# %% tags=["case"]
+def essentials(examples):
+    batch = collator(examples)
+    return {name: batch[name] for name in ("input_ids", "labels")}
+
+
+case_2 = loader(rows, essentials)
+
+show_changes(case_2, "Case 2")
+clinic.check(2, case_2)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# Only the longest row is unchanged, and it is the one with no padding. The attention mask was
+# thrown away, so the model reads the padding, as in lesson 01.
+#
+# ```diff
+# -    return {name: batch[name] for name in ("input_ids", "labels")}
+# +    return {name: batch[name] for name in ("input_ids", "attention_mask", "labels")}
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 3: the same symptom in tf.data
+#
+# Here too, a prediction depends on the rest of the batch.
+
+# %% tags=["case"]
+case_3 = tf_rows.shuffle(800, seed=0).padded_batch(8).map(with_mask)
+
+batchlab.show_batch(next(iter(case_3)), tokenizer, title="Case 3")
+clinic.check(3, case_3)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# Every grey cell has a cross. The mask's ones were made after the padding, so they cover it too,
+# and a check for a missing mask would pass. Make the mask first, and let `padded_batch` pad it with
+# zeros.
+#
+# ```diff
+# -case_3 = tf_rows.shuffle(800, seed=0).padded_batch(8).map(with_mask)
+# +case_3 = tf_rows.map(with_mask).shuffle(800, seed=0).padded_batch(8)
+# ```
+#
+# </details>
 
 # %% [markdown]
 # ## Case 4: a tagger with a wonderful accuracy
 #
-# This pipeline gives each word of a post a tag, as in lesson 08. Its collator was told to pad the
-# labels with 0, like the ids. The picture writes each cell's tag beneath its token.
-#
-# **Predict:** tag 0 is `O`, for a word that is no part of a name. What will that do to the score?
+# This pipeline gives each word of a post a tag, as in lesson 08. The tagger's accuracy is far above
+# what you count by hand on its answers. The picture writes each cell's tag beneath its token.
 
 # %%
-from datasets import Dataset
-from transformers import DataCollatorForTokenClassification
-
-posts = batchlab.load_corpus("entities")["train"]
-aligned = batchlab.align_tags(
-    posts["tokens"][:400], posts["ner_tags"][:400], tokenizer, max_length=18
-)
-tagged = Dataset.from_dict(aligned).remove_columns("word_ids")
-sick_collator = DataCollatorForTokenClassification(tokenizer, label_pad_token_id=0)
-
-shortest = sorted(tagged, key=lambda row: len(row["labels"]))[:80:20]
+posts = batchlab.load_corpus("entities")["train"].shuffle(seed=0).select(range(400))
 names = posts.features["ner_tags"].feature.names
-batchlab.show_batch(sick_collator(shortest), tokenizer, label_names=names, title="Case 4")
+aligned = batchlab.align_tags(posts["tokens"], posts["ner_tags"], tokenizer, max_length=128)
+tagged = Dataset.from_dict(aligned).remove_columns("word_ids")
+tag_clinic = batchlab.Clinic(tagged, tokenizer)
+
+# %% tags=["case"]
+pad_tags = transformers.DataCollatorForTokenClassification(tokenizer, label_pad_token_id=0)
+case_4 = loader(tagged, pad_tags)
+
+shortest = sorted(case_4.dataset, key=lambda row: len(row["labels"]))[:60:15]
+batchlab.show_batch(case_4.collate_fn(shortest), tokenizer, label_names=names, title="Case 4")
+tag_clinic.check(4, case_4)
 
 # %% [markdown]
-# The grey cells have the tag `O` written in them. They are in the loss and in the accuracy, and
-# they are very easy to get right.
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The padding has the tag `O`, which is number 0. Those cells are in the loss and in the accuracy,
+# and they are very easy to get right. Pad the labels with -100, the collator's default. Turning
+# every 0 into -100 would be no repair, since most real words are `O` too.
+#
+# ```diff
+# -pad_tags = transformers.DataCollatorForTokenClassification(tokenizer, label_pad_token_id=0)
+# +pad_tags = transformers.DataCollatorForTokenClassification(tokenizer)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 5: a model that learns nothing
+#
+# The training loss looks fine, and validation stays at chance. Some faults are not in any one
+# batch, so this picture shows the labels of the whole epoch.
+
+# %% tags=["case"]
+case_5 = tf_rows.map(with_mask).shuffle(16, seed=0).padded_batch(8)
+
+arrived = np.concatenate([labels for _, labels in case_5])
+batchlab.show_order({"labels": [arrived]}, title="Case 5", x="order of arrival")
+clinic.check(5, case_5)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The labels climb from the first class to the last. There is a shuffle, but a buffer of 16 cannot
+# undo a sorted file, and lesson 03 shows what that does to the score. A buffer of 200 mixes each
+# batch, yet the last class still cannot arrive early. Make it as large as the data.
+#
+# ```diff
+# -case_5 = tf_rows.map(with_mask).shuffle(16, seed=0).padded_batch(8)
+# +case_5 = tf_rows.map(with_mask).shuffle(800, seed=0).padded_batch(8)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 6: shuffled, and yet
+#
+# This pipeline shuffles twice, and still its training is less random than it should be.
+# `follow_one` looks for one message in three epochs, and draws the labels of the batch that it
+# arrives in.
+
 
 # %%
-mended = loader(tagged, DataCollatorForTokenClassification(tokenizer))
-confirm(loader(tagged, sick_collator), "labels-on-padding", mended)
+def follow_one(pipeline, title):
+    wanted, found = rows[0]["input_ids"], {}
+    for epoch in (1, 2, 3):
+        batches = [(x["token_ids"].numpy()[:, : len(wanted)].tolist(), y) for x, y in pipeline]
+        step = next(n for n, (ids, _) in enumerate(batches) if wanted in ids)
+        found[f"epoch {epoch}, step {step}"] = [batches[step][1]]
+    batchlab.show_order(found, title=title, x="the labels of the batch that holds our message")
+
+
+# %% tags=["case"]
+mixed = tf_rows.map(with_mask).shuffle(800, seed=0, reshuffle_each_iteration=False)
+case_6 = mixed.padded_batch(8).shuffle(100, seed=1)
+
+follow_one(case_6, "Case 6")
+clinic.check(6, case_6)
 
 # %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The message arrives at another step, but always with the same seven others. The first shuffle is
+# the same in every epoch, and the second stands after the batching, so it moves whole batches.
+# Shuffle the rows afresh before they are batched. A close relative, `cache` after `shuffle`, does
+# not even change the order.
+#
+# ```diff
+# -case_6 = mixed.padded_batch(8).shuffle(100, seed=1)
+# +case_6 = mixed.shuffle(800, seed=1).padded_batch(8)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 7: a validation score that is too good
+#
+# The model does much worse on new messages than on validation. `oversampled` repeats the rows of 15
+# classes, to give them more weight. Your repair must keep that, and keep a fifth of the rows for
+# validation.
+
+
+# %%
+def oversampled(dataset):
+    chosen = dataset.filter(lambda label: label < 15, input_columns="label")
+    return concatenate_datasets([dataset, chosen, chosen])
+
+
+def show_twins(train, held_out, title):
+    known = {tuple(ids) for ids in train["input_ids"]}
+    twins = sum(tuple(ids) in known for ids in held_out["input_ids"])
+    counts = {"new to the model": len(held_out) - twins, "also in training": twins}
+    batchlab.show_bars(counts, title=title, x="validation rows", form="{}")
+
+
+# %% tags=["case"]
+train, held_out = oversampled(rows).train_test_split(test_size=0.2, seed=0).values()
+
+show_twins(train, held_out, "Case 7")
+clinic.check(7, loader(train), validation=loader(held_out))
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# Copies of one row fell on both sides, so the score partly measures memory. Split first, and then
+# repeat only training rows. `audit` needs the validation batches to see this fault.
+#
+# ```diff
+# -train, held_out = oversampled(rows).train_test_split(test_size=0.2, seed=0).values()
+# +train, held_out = rows.train_test_split(test_size=0.2, seed=0).values()
+# +train = oversampled(train)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 8: a masked LM that stops improving
+#
+# After a few epochs, the training loss still falls and the held-out loss does not. The picture
+# shows two messages, each as the model meets it in three epochs. A pink cell is a target, as in
+# lesson 07. Keep about 15% of the tokens as targets.
+
+# %%
+texts = rows.select_columns(["input_ids", "attention_mask"])
+masking = transformers.DataCollatorForLanguageModeling(tokenizer)
+pad_labels = transformers.DataCollatorForTokenClassification(tokenizer)
+two = [n for n, ids in enumerate(texts["input_ids"]) if 14 <= len(ids) <= 16][:2]
+
+# %% tags=["case"]
+torch.manual_seed(0)
+prepared = [{name: values[0].tolist() for name, values in masking([row]).items()} for row in texts]
+case_8 = loader(prepared, pad_labels)
+
+met = case_8.collate_fn([case_8.dataset[row] for row in two for _ in range(3)])
+batchlab.show_batch(met, tokenizer, title="Case 8")
+clinic.check(8, case_8)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The rows were masked once, before training. So each epoch asks the same questions, and the other
+# tokens are never targets. Masking belongs in the collator.
+#
+# ```diff
+# -case_8 = loader(prepared, pad_labels)
+# +case_8 = loader(texts, masking)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 9: packed, fast and a little worse
+#
+# Packing, as in lesson 11, made training faster and lowered the score. Keep the packing. The
+# picture shows which tokens of one row may attend to which.
+
+# %%
+short = rows.filter(lambda ids: len(ids) <= 32, input_columns="input_ids")
+packed_clinic = batchlab.Clinic(short, tokenizer)
+
+
+def show_attention(batch, title):
+    row = (batch["input_ids"] == tokenizer.cls_token_id).sum(axis=1).argmax()
+    mask = batch["attention_mask"][row]
+    allowed = np.outer(mask, mask) if mask.ndim == 1 else mask[0] == 0
+    tokens = tokenizer.convert_ids_to_tokens(batch["input_ids"][row])
+    axes = {"x": "token looked at", "y": "token that looks", "unit": "1 is allowed"}
+    batchlab.show_matrix({"the mask": allowed * 1.0}, title=title, ticks=tokens, **axes)
+
+
+# %% tags=["case"]
+packed = batchlab.Batches(short, tokenizer=tokenizer, batch_size=4, layout="packed", row_length=32)
+
+
+def case_9():
+    for batch in packed:
+        yield batch | {"attention_mask": (batch["input_ids"] != 0).astype(int)}
+
+
+show_attention(next(case_9()), "Case 9")
+packed_clinic.check(9, case_9)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The row holds several examples, each from its `[CLS]` to its `[SEP]`, and the mask is one block.
+# Each example can read its neighbours. `Batches` had made a block for each, and the usual kind of
+# mask was put in its place.
+#
+# ```diff
+# -        yield batch | {"attention_mask": (batch["input_ids"] != 0).astype(int)}
+# +        yield batch
+# ```
+#
+# We give the judge the function `case_9`, so that it can make a second pass. Keeping the generator
+# itself is one more fault, which `audit` calls `one-shot`: every epoch after the first is empty.
+#
+# </details>
+
+# %% [markdown]
+# ## Three decoders
+#
+# A *decoder* writes text a token at a time. Ours is to answer each message with its topic, and then
+# stop. We give GPT-2's tokenizer a *chat template*, which turns a conversation into one text, and
+# let its end token do the padding too. `chats` holds what the model should get: each conversation's
+# ids, and labels for the answer and its end token alone.
+
+# %%
+gpt2 = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+gpt2.pad_token = gpt2.eos_token
+gpt2.chat_template = (
+    "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}"
+    "{{ eos_token if turn.role == 'assistant' else '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+topics = [name.replace("_", " ") for name in messages.features["label"].names]
+conversations = [
+    [{"role": "user", "content": text.strip()}, {"role": "assistant", "content": topics[label]}]
+    for text, label in zip(messages["text"], messages["label"], strict=True)
+]
+chats = Dataset.from_dict(dict(batchlab.encode_chats(conversations, gpt2, max_length=256)))
+chat_clinic = batchlab.Clinic(chats, gpt2)
+pad_chats = transformers.DataCollatorForSeq2Seq(gpt2)
+
+
+def show_three(pipeline, title, **options):
+    three = sorted(pipeline.dataset, key=lambda row: len(row["input_ids"]))[:75:25]
+    batchlab.show_batch(pipeline.collate_fn(three), gpt2, title=title, **options)
+
+
+# %% [markdown]
+# ## Case 10: a model that never stops
+#
+# It names the right topic, and then writes on until it is cut off.
+
+
+# %% tags=["case"]
+def collate_chats(examples):
+    batch = pad_chats(examples)
+    batch["labels"][batch["input_ids"] == gpt2.pad_token_id] = -100
+    return batch
+
+
+case_10 = loader(chats, collate_chats)
+
+show_three(case_10, "Case 10")
+chat_clinic.check(10, case_10)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# Each answer is a target, but the end token after it is not. The pad id is the end token's id, so
+# the line that was meant for the padding removed both, and the model is never taught to stop. Go by
+# the mask, or drop the line, since this collator pads labels with -100 already. Lesson 16 trains
+# such a model.
+#
+# ```diff
+# -    batch["labels"][batch["input_ids"] == gpt2.pad_token_id] = -100
+# +    batch["labels"][batch["attention_mask"] == 0] = -100
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 11: more targets than answers
+#
+# This pipeline makes its own labels. Its log counts about twice as many targets as the answers have
+# tokens.
+
+
+# %% tags=["case"]
+def labelled(turns):
+    ids = gpt2.apply_chat_template(turns)["input_ids"]
+    prompt = gpt2(turns[0]["content"])["input_ids"]
+    return {"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]}
+
+
+case_11 = loader([labelled(turns) for turns in conversations], pad_chats)
+
+show_three(case_11, "Case 11")
+chat_clinic.check(11, case_11)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# The targets begin inside the user's turn. The prompt was measured without the tokens that the
+# template adds, so too few labels are -100, and the model is also taught to finish the customer's
+# sentence. Measure the prompt as the template writes it, up to where the answer begins. Lesson 17
+# does this for several turns.
+#
+# ```diff
+# -    prompt = gpt2(turns[0]["content"])["input_ids"]
+# +    prompt = gpt2.apply_chat_template(turns[:1], add_generation_prompt=True)["input_ids"]
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Case 12: good answers, one at a time
+#
+# The model is trained, and these batches go to `generate`. Most prompts get a worse answer in a
+# batch than alone.
+
+# %%
+questions = [turns[:1] for turns in conversations]
+prompts = Dataset.from_dict(dict(gpt2.apply_chat_template(questions, add_generation_prompt=True)))
+prompt_clinic = batchlab.Clinic(prompts, gpt2)
+
+
+# %% tags=["case"]
+def collate_prompts(examples):
+    return gpt2.pad(examples, return_tensors="pt")
+
+
+case_12 = DataLoader(prompts, 8, collate_fn=collate_prompts)
+
+show_three(case_12, "Case 12", task="generate")
+prompt_clinic.check(12, case_12)
+
+# %% [markdown]
+# <details><summary>Diagnosis and remedy</summary>
+#
+# A decoder goes on from the last column, and in every row but the longest that is padding. Pad on
+# the left, so that each prompt ends at the right edge. `generate` works out the positions from the
+# mask. Lesson 18 counts the answers that change.
+#
+# ```diff
+# -    return gpt2.pad(examples, return_tensors="pt")
+# +    return gpt2.pad(examples, padding_side="left", return_tensors="pt")
+# ```
+#
+# </details>
+
+# %% [markdown]
+# ## Two tools to keep
+#
+# These two repairs come up often enough to have ready.
+#
 # ### Exercise: mend the labels
 #
-# Return `labels` with -100 wherever `attention_mask` marks padding. Both are arrays of one shape.
+# Return a new array of `labels`, with -100 wherever `attention_mask` marks padding. Both are arrays
+# of one shape, and neither may change.
 
 
 # %% tags=["exercise"]
@@ -218,86 +565,10 @@ exercise.check(mend_labels)
 # exercise.solution()
 
 # %% [markdown]
-# ## Case 5: a model that learns nothing
-#
-# Some faults are not in any one batch. This picture shows the labels of the whole epoch, in the
-# order that they arrive.
-
-
-# %%
-def labels_of(dataset):
-    return [labels.numpy() for _, labels in dataset]
-
-
-case_5 = masked.shuffle(16, seed=0).padded_batch(8)
-batchlab.show_order({"labels": [np.concatenate(labels_of(case_5))]}, title="Case 5")
-
-# %% [markdown]
-# They climb from the first class to the last. There is a shuffle, but a buffer of 16 cannot undo
-# a sorted file. Lesson 03 shows what that does to the score.
-
-# %%
-confirm(case_5, "sorted-labels", mended=healthy)
-
-# %% [markdown]
-# ## Case 6: shuffled, and yet
-#
-# Here the rows were mixed once, and the pipeline shuffles in every epoch as well. We draw the
-# labels of a small version, for two epochs. Pick a batch in the first strip, and look for it in
-# the second.
-
-# %%
-mixed = masked.shuffle(800, seed=0, reshuffle_each_iteration=False)
-small = mixed.take(16).padded_batch(4).shuffle(100, seed=1)
-batchlab.show_order({f"epoch {n}": labels_of(small) for n in (1, 2)}, title="Case 6")
-
-# %% [markdown]
-# The same four batches come back, in a new order, because the shuffle stands after the batching.
-# Its close relative, a `cache` after the shuffle, does not even change the order.
-
-# %%
-confirm(mixed.padded_batch(8).shuffle(100, seed=1), "frozen-batches", mended=healthy)
-confirm(healthy.cache(), "frozen-order", mended=masked.cache().shuffle(800).padded_batch(8))
-
-# %% [markdown]
-# ## Case 7: a validation score that is too good
-#
-# To give the rare classes more weight, their rows were repeated. Then a fifth was set aside for
-# validation. The bars count the validation rows by whether training has the same tokens.
-
-# %%
-from datasets import concatenate_datasets
-
-
-def oversampled(dataset):
-    rare = dataset.filter(lambda label: label < 15, input_columns="label")
-    return concatenate_datasets([dataset, rare, rare])
-
-
-case_7 = oversampled(rows).train_test_split(test_size=0.2, seed=0)
-known = {tuple(ids) for ids in case_7["train"]["input_ids"]}
-twins = sum(tuple(ids) in known for ids in case_7["test"]["input_ids"])
-counts = {"new to the model": len(case_7["test"]) - twins, "also in training": twins}
-batchlab.show_bars(counts, title="Case 7", x="validation rows", form="{}")
-
-# %% [markdown]
-# Copies of one row fell on both sides, so the score partly measures memory. Split first, and then
-# repeat only training rows. `audit` needs the validation batches for this check.
-
-# %%
-report = batchlab.audit(loader(case_7["train"]), tokenizer, validation=loader(case_7["test"]))
-print(*(f"{finding.code}: {finding.evidence}" for finding in report.findings))
-mended = rows.train_test_split(test_size=0.2, seed=0)
-after = batchlab.audit(
-    loader(oversampled(mended["train"])), tokenizer, validation=loader(mended["test"])
-)
-assert report.codes == {"split-leak"} and not after.codes
-
-# %% [markdown]
 # ### Exercise: find the leak
 #
 # Return the positions of the texts in `validation` that are also in `train`, ignoring letter case
-# and extra spaces.
+# and extra spaces. Any order will do.
 
 
 # %% tags=["exercise"]
@@ -311,93 +582,33 @@ exercise.check(leaked_rows)
 # exercise.solution()
 
 # %% [markdown]
-# ## Case 8: a masked LM that stops improving
-#
-# To save time, the masking was moved into `map`. The picture shows one message as the model meets
-# it in three epochs. A pink cell is a token that the model is asked to predict, as in lesson 07.
-
-# %%
-from transformers import DataCollatorForLanguageModeling
-
-masking = DataCollatorForLanguageModeling(tokenizer)
-texts = rows.select_columns(["input_ids", "attention_mask"])
-torch.manual_seed(0)
-uncached = {"keep_in_memory": True, "load_from_cache_file": False}
-once = texts.map(lambda row: {k: v[0] for k, v in masking([row]).items()}, **uncached)
-pad_labels = DataCollatorForTokenClassification(tokenizer)
-
-row = next(n for n, ids in enumerate(once["input_ids"]) if tokenizer.mask_token_id in ids)
-batchlab.show_batch(pad_labels([once[row] for _ in range(3)]), tokenizer, title="Case 8")
-
-# %% [markdown]
-# The same question is asked each time, and the other tokens are never targets. Masking belongs in
-# the collator.
-
-# %%
-confirm(loader(once, pad_labels), "frozen-masks", mended=loader(texts, masking))
-
-# %% [markdown]
-# ## Case 9: packed, fast and a little worse
-#
-# A model complained about the shape of a packed batch's mask, so someone replaced it with the
-# usual kind. The picture shows which tokens of the first row may attend to which.
-
-# %%
-packed = batchlab.Batches(rows, tokenizer=tokenizer, batch_size=4, layout="packed", row_length=32)
-
-
-def simplified():
-    for batch in packed:
-        yield batch | {"attention_mask": (batch["input_ids"] != 0).astype(int)}
-
-
-batch = next(iter(packed))
-real, tokens = batch["input_ids"][0] != 0, tokenizer.convert_ids_to_tokens(batch["input_ids"][0])
-masks = {"before": (batch["attention_mask"][0, 0] == 0) * 1.0, "now": np.outer(real, real) * 1.0}
-axes = {"x": "token looked at", "y": "token that looks", "unit": "1 is allowed"}
-batchlab.show_matrix(masks, title="Case 9", ticks=tokens, **axes)
-
-# %% [markdown]
-# There was a block for each example, and now there is one for the whole row. Each example can read
-# its neighbours.
-
-# %%
-confirm(simplified, "packing-leak", mended=packed)
-
-# %% [markdown]
-# We passed `audit` the function `simplified`, so that it could make a second pass. Passing the
-# generator itself is one more fault, and a common one in training loops: every epoch after the
-# first is empty.
-
-# %%
-assert "one-shot" in batchlab.audit(simplified(), tokenizer).codes
-
-# %% [markdown]
 # ## What an audit cannot see
 #
 # Without the model it sees only batches, and a batch can be right for one model and wrong for
 # another.
 #
-# **Predict:** this collator pads on the left, with a correct mask. Will `audit` object?
+# **Predict:** this collator pads BERT's rows on the left, with a correct mask. Will `audit` object?
 
 # %%
-left_tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT, padding_side="left")
-on_the_left = loader(rows, DataCollatorWithPadding(left_tokenizer))
+left_tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT, padding_side="left")
+on_the_left = loader(rows, transformers.DataCollatorWithPadding(left_tokenizer))
 assert batchlab.audit(on_the_left, tokenizer).ok
 
-(finding,) = batchlab.audit(on_the_left, tokenizer, model=bert).findings
-print(finding.code, finding.evidence, sep=": ")
-assert finding.code == "batch-changes-output"
+with_model = batchlab.audit(on_the_left, tokenizer, model=bert)
+for finding in with_model.findings:
+    print(finding.code, finding.evidence, sep=": ")
+assert "batch-changes-output" in with_model.codes
 
 # %% [markdown]
-# Only when it has the model, whose positions the padding has moved, as in lesson 01. So give it the
-# model whenever you can. For one that predicts the next token, it then also reports `sees-future` if
-# a token can read later ones. `report.ok` is true when nothing is wrong, so `assert report.ok` can
-# guard a training script.
+# Only when it has the model, whose positions the padding has moved, as in lesson 01. It then makes
+# the experiment of case 2 for itself: it runs a few batches, and then their examples alone. So give
+# it the model whenever you can. For a decoder, it also reports `sees-future` if a token can read
+# later ones. `report.ok` is true when nothing is wrong, so `assert report.ok` can guard a training
+# script.
 #
-# Even so, a clean report says nothing about a tokenizer that does not belong to the model, a model
-# left in eval mode, a wrong learning rate or labels that are simply mistaken. So also look at a
-# batch, compare with the majority guess, and check that the model can memorise a few rows.
+# Even so, a clean report says nothing about a model left in eval mode, a wrong learning rate or
+# labels that are simply mistaken. So also look at a batch, compare with the majority guess, and
+# check that the model can memorise a few rows.
 #
 # ## Take it home
 #
@@ -440,8 +651,8 @@ assert finding.code == "batch-changes-output"
 #
 # <details><summary>Answer</summary>
 #
-# Wasted padding, a missing or wrong mask, labels on padding and a packing leak. The others show
-# only across batches, epochs or splits.
+# Wasted padding, a missing or wrong mask, labels on padding, a packing leak and the three faults of
+# decoders. The others show only across batches, epochs or splits.
 #
 # </details>
 
