@@ -248,8 +248,8 @@ TWINS = {
     "labels-on-padding at equal widths": twins(lambda n: t5_padded_with(n, 48), 0, -100),
     "label-range NaN": twins(lambda x: classified(label=lambda n: n / 7 if n else x), np.nan, 0.5),
     "label-range of tokens": twins(
- lambda n: look("t5", {**pairs(), "labels": [[n, *x] for x in pairs().labels]}), 40000, 40
-),
+        lambda n: look("t5", {**pairs(), "labels": [[n, *x] for x in pairs().labels]}), 40000, 40
+    ),
     "packing-leak": twins(
         lambda x: look("gpt2", texts(), flattening(return_position_ids=x)), False, True
     ),

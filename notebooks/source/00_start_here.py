@@ -166,7 +166,16 @@ exercise.check(count_padding)
 #
 # ## The map
 #
-# Each lesson runs on its own. Take 01 and 02 first, and then what you need.
+# Each lesson runs on its own. Take 01 and 02 first, and then the path for what you are building.
+#
+# | You are building | Take |
+# |---|---|
+# | A classifier, which gives each text a label | 03, 04 or 05, 10, 13, 14 |
+# | A tagger, which gives each word a label | 03, 04 or 05, 08, 13, 14 |
+# | A chat model, which writes answers | 04, 16, 17, 18, 20 |
+#
+# The other lessons are there when you need them: 11 and 15 for more speed, 12 for several
+# processes, 19 for translation and summaries.
 #
 # | Lesson | The question |
 # |---|---|
@@ -184,6 +193,12 @@ exercise.check(count_padding)
 # | [12 Workers, shards and resuming](12_workers_shards_and_resuming.ipynb) | What breaks with more than one process? |
 # | [13 The debugging clinic](13_debugging_clinic.ipynb) | How do you find a fault that raises no error? |
 # | [14 Your own data](14_your_own_data.ipynb) | How do you get from your spreadsheet to a model? |
+# | [15 Training without padding](15_training_without_padding.ipynb) | Can a shuffled batch be as fast as a bucketed one? |
+# | [16 Next-token batches](16_next_token_batches.ipynb) | What does a model that writes text train on? |
+# | [17 Chat batches](17_chat_batches.ipynb) | How does a conversation become a row? |
+# | [18 Batched generation](18_batched_generation.ipynb) | How do many prompts get the answers that each would get alone? |
+# | [19 Encoder-decoder batches](19_encoder_decoder_batches.ipynb) | What changes when each example is two texts? |
+# | [20 Your own chats](20_your_own_chats.ipynb) | How do you get from your conversations to a chat model? |
 #
 # ## Take it home
 #

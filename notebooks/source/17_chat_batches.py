@@ -341,6 +341,7 @@ loader = DataLoader([cut(row, 128) for row in examples], 8, shuffle=True, collat
 torch.manual_seed(0)
 report = batchlab.audit(loader, tokenizer)
 print(report)
+assert "truncated" in report.codes
 
 # %% [markdown]
 # ## The same data through TRL

@@ -190,7 +190,7 @@ batchlab.show_batch(held_out["padded with 0"], tokenizer, title=title, task="seq
 assert pad_share > 0.6
 
 # %% [markdown]
-# The loss skips -100 and nothing else, so each of those zeros is a target. We train two copies of
+# The loss skips -100 and nothing else, so each of those padding cells is a target. We train two copies of
 # T5 for eight steps on the same messages, one with each kind of label.
 #
 # **Predict:** which will report the lower loss on the held-out messages, and which is the better
@@ -321,8 +321,8 @@ print(f"standard deviations: source {source_lengths.std():.0f}, target {target_l
 assert target_lengths.std() > source_lengths.std()
 
 # %% [markdown]
-# `Trainer`'s grouping by length looks at `input_ids`, unless the dataset has a column `length`. Its
-# sampler takes any list of numbers, so we can try each.
+# `Trainer`'s grouping by length looks at `input_ids`, the source. But its sampler takes any list of
+# numbers, so we can try others.
 #
 # **Predict:** which number leaves the least padding over both sides?
 
@@ -467,5 +467,5 @@ exercise.check(two_sided_padding)
 # </details>
 
 # %% [markdown]
-# **Next:** that was the last kind of batch. [13 · The debugging clinic](13_debugging_clinic.ipynb)
-# tests whether you can find their faults.
+# **Next:** [20 · Your own chats](20_your_own_chats.ipynb) takes a file of conversations to a
+# fine-tuned model.
