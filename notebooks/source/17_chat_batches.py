@@ -105,7 +105,7 @@ assert [reply.startswith("The capital") for reply in replies.values()] == [False
 # The default system prompt is part of the format too. If you train with it and serve without it,
 # or the reverse, you are asking another question.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 with_default = prompt_for(chat_of("Who trained you?"))
 without = with_default[with_default.index("<|im_start|>user") :]
 names = [continuation(with_default), continuation(without)]
@@ -113,7 +113,7 @@ print(f"with the default system prompt: {names[0]!r}\nwithout it: {names[1]!r}")
 assert names[0] != names[1]
 
 # %% [markdown]
-# Give every conversation the system message that you will use in service, and the template adds
+# One question, and two answers. Give every conversation the system message that you will use in service, and the template adds
 # none.
 #
 # ## A start token twice
@@ -341,7 +341,7 @@ loader = DataLoader([cut(row, 128) for row in examples], 8, shuffle=True, collat
 torch.manual_seed(0)
 report = batchlab.audit(loader, tokenizer)
 print(report)
-assert "truncated" in report.codes
+assert report.codes == {"truncated", "no-targets"}
 
 # %% [markdown]
 # ## The same data through TRL
