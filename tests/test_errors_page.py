@@ -27,9 +27,6 @@ MESSAGES = {
     ),
     "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
     "__init__.py)": "cannot import name 'TF…' from 'transformers'",
-    "AttributeError: 'GlueData' object has no attribute 'tokenizer'": (
-        "object has no attribute 'tokenizer'"
-    ),
     "IndexError: index out of range in self": "IndexError: index out of range in self",
 }
 OTHER_WORDS = {

@@ -314,11 +314,11 @@ assert abs(batchlab.torch_loss(masked_lm, one) - batchlab.torch_loss(masked_lm, 
 # ## A decoder needs another mask
 #
 # All of this was for BERT. A decoder learns to predict each token from those before it, so a token
-# must not see later ones. The model sees to that by itself, with a *causal* mask. But it takes a 4-D
-# mask as it stands, in place of its own.
+# must not see later ones. The model sees to that by itself, with a *causal* mask. But it takes a
+# 4-D mask as it stands, in place of its own.
 #
-# **Predict:** we give our block mask to a small GPT-2 with random weights, and change the row's last
-# token. Does the output at any earlier token move?
+# **Predict:** we give our block mask to a small GPT-2 with random weights, and change the row's
+# last token. Does the output at any earlier token move?
 
 # %%
 from transformers import GPT2Config, GPT2Model
@@ -342,13 +342,13 @@ print(f"earlier tokens that move: {two_way} under two-way blocks, {causal} under
 assert (two_way, causal) == (lengths[1] - 1, 0)
 
 # %% [markdown]
-# Under BERT's mask, every token of that example does: each can read the token that it is to predict.
-# A decoder's blocks must be triangles, which `tril` makes of them.
-# [Lesson 16](16_next_token_batches.ipynb) trains with the squares, and gets a wonderful loss and a
-# useless model.
+# Under BERT's mask, every token of that example does: each can read the token that it is to
+# predict. A decoder's blocks must be triangles, which `tril` makes of them. [Lesson
+# 16](16_next_token_batches.ipynb) trains with the squares, and gets a wonderful loss and a useless
+# model.
 #
-# Positions differ between models too, since RoBERTa counts from 2. Give `Batches` the model, or just
-# its configuration, as `model=`. It makes the positions and the mask that this model needs, or
+# Positions differ between models too, since RoBERTa counts from 2. Give `Batches` the model, or
+# just its configuration, as `model=`. It makes the positions and the mask that this model needs, or
 # refuses to pack.
 
 # %%

@@ -73,8 +73,8 @@ batchlab.show_batch(first, tokenizer, title="Draft 1: each label is its own toke
 assert torch.equal(first["labels"], first["input_ids"].where(first["attention_mask"] == 1, -100))
 
 # %% [markdown]
-# The labels are a copy of the ids, with -100 on the padding. (`Ġ` is a space and `Ċ` a line break.)
-# So the answers stand in the input, and the attention mask hides only the padding.
+# The labels, in italics, are a copy of the ids, with -100 on the padding. (`Ġ` is a space and `Ċ` a
+# line break.) So the answers stand in the input, and the attention mask hides only the padding.
 #
 # **Predict:** what keeps the model from reading them? We draw its attention over the last row. The
 # checkpoint is stored in half precision, which is too coarse to train in, so we ask for `float32`.
@@ -100,8 +100,9 @@ assert looks.triu(diagonal=1).sum() == 0
 # ## Who shifts the labels
 #
 # The output at position 3 has seen tokens 0 to 3, so it must be scored against token 4. Somebody
-# has to *shift* the labels by one. We compute the loss by hand to find out who. As in lesson 07,
-# only the *targets*, the labels other than -100, need to go through the head.
+# has to *shift* the labels by one. We compute the loss by hand to find out who. The *targets* are
+# the labels that count: not -100, and not in the first column, which is why that was pale. As in
+# lesson 07, only they need to go through the head.
 
 
 # %%
@@ -178,12 +179,12 @@ topics = [name.replace("_", " ") for name in intents["train"].features["label"].
 
 
 def examples_of(split, count):
-    short = intents[split].filter(lambda row: row["label"] % 4 == 0 and len(row["text"]) <= 50)
+    short = intents[split].filter(lambda row: row["label"] % 4 == 0 and len(row["text"]) <= 45)
     rows = settings.subset(short, count).shuffle(seed=0)
     return [(row["text"] + "\nTopic:", " " + topics[row["label"]]) for row in rows]
 
 
-examples, held_out = examples_of("train", 400), examples_of("validation", 64)
+examples, held_out = examples_of("train", 384), examples_of("validation", 48)
 
 # %% [markdown]
 # `train` is a plain loop that gives every draft the same examples in the same order.
@@ -423,8 +424,8 @@ assert rows_error > 0.1 and targets_error < 0.02
 
 # %% [markdown]
 # No. Each loss is a mean, so a token of the shortest answer weighs 2.5 times as much as one of the
-# longest, and the model is pulled towards short answers. Given `num_items_in_batch`, the model
-# divides its sum by the targets of the whole step. `Trainer` passes it for you.
+# longest. Given `num_items_in_batch`, the model divides its sum by the targets of the whole step.
+# `Trainer` passes it for you.
 #
 # ## Packing, and a loss too good to be true
 #
@@ -478,7 +479,7 @@ assert np.mean(copying_losses[-5:]) < np.mean(honest_losses[-5:]) / 2
 # %%
 assert fourth_done and two_way_done, "Not finished: run the training cell again."
 right = {"causal": share_right(on_answers), "two-way blocks": share_right(copying)}
-title = "And much the worse model"
+title = "The two-way mask gives much the worse model"
 batchlab.show_bars(right, title=title, x="held-out answers exactly right", form="{:.0%}")
 assert right["two-way blocks"] < right["causal"] / 2
 
@@ -520,7 +521,7 @@ assert abs(batchlab.torch_loss(pythia, in_one_row) - pythia(**fourth).loss) < 0.
 assert np.array_equal(np.where(weights, for_keras, -100)[:, :-1], fourth["labels"][:, 1:])
 
 # %% [markdown]
-# And `audit` finds this lesson's faults in a batch, before any training.
+# And `audit` finds this lesson's silent faults in one batch, before any training.
 
 # %%
 drafts = {

@@ -90,7 +90,8 @@ assert all(fact in answer for fact, answer in zip(facts.values(), alone, strict=
 #
 # ## Padding on the right
 #
-# This tokenizer pads on the right unless told otherwise, as most do.
+# This tokenizer pads on the right unless told otherwise, as most do. Its pad token is its end
+# token.
 #
 # **Predict:** the attention mask is passed, and in lesson 01 it made padding harmless. How many of
 # the four answers change in a batch?
@@ -111,10 +112,10 @@ ends = {name: values[:, -14:] for name, values in on_right.items()}
 batchlab.show_batch(ends, tokenizer, title="The last 14 columns: three rows end in padding")
 
 # %% [markdown]
-# Every row with padding lost its answer. The next token is read from the output at the last
-# column. The mask keeps other tokens from looking at padding, but a padding cell still has an
-# output, and here it is the one that is used. Only the longest prompt is safe, so a test with one
-# prompt, or with prompts of one length, passes. transformers does log a warning, which is easily lost among
+# Every row with padding lost its answer. The next token is read from the output at the last column.
+# The mask keeps other tokens from looking at padding, but a padding cell still has an output, and
+# here it is the one that is used. Only the longest prompt is safe, so a test with one prompt, or
+# with prompts of one length, passes. transformers does log a warning, which is easily lost among
 # others. Our set-up cell silences them, so we had to catch this one.
 #
 # ## Padding on the left
@@ -326,8 +327,8 @@ assert [found[number] for number in range(16)] == due.tolist()
 
 # %%
 report = batchlab.audit([on_right], tokenizer, task="generate")
+print(*(f"{finding.code}: {finding.evidence}" for finding in report.findings))
 assert "padding-side" in report.codes and batchlab.audit([on_left], tokenizer, task="generate").ok
-report
 
 # %% [markdown]
 # ## The same in keras-hub
@@ -368,7 +369,7 @@ assert in_keras["right"] == learned[0] != in_keras["left"]
 # %% [markdown]
 # The right. keras-hub starts at the length of the shortest prompt, and at each column it keeps a
 # row's own token if it has one. So no row is continued from padding, and positions are columns, but
-# each answer starts at a column of its own. Padding on the left is taken for room to write in. The
+# each answer starts at a column of its own. Padding on the left is read as part of the text. The
 # side belongs to the library, so check against single prompts whenever you change that.
 #
 # ## One vector for each text
