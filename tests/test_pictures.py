@@ -6,10 +6,14 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
 import batchlab
+from batchlab.pictures import canvas
 from batchlab.pictures.canvas import PALETTE
 from support import numbered
 
@@ -100,17 +104,64 @@ def test_charts_hold_their_numbers():
 
 @pytest.mark.parametrize(
     ("text", "drawn"),
-    [("$5 \\frac{ or $6", "$5 \\frac{ or $6"), ("<b>да</b>", "<b>да</b>"), ("好", "<U+597D>")],
+    [
+        ("$5 \\frac{ or $6", "$5 \\frac{ or $6"),
+        ("<b>да</b>", "<b>да</b>"),
+        ("好", "<U+597D>"),
+        ("_a", "_a"),
+    ],
 )
-def test_a_users_text_stays_text(tokenizer, text, drawn):
+def test_a_users_text_stays_text(tokenizer, text, drawn, monkeypatch):
+    monkeypatch.setattr(canvas, "_east_asian_fonts", list)
     figures = [
         batchlab.show_batch(BATCH, tokenizer, title=text, label_names=[text, text]),
-        batchlab.show_bars({text: 1}, title=text, x=text),
+        batchlab.show_bars({text: 1}, title=text, x=text, form=text.replace("{", "{{")),
         batchlab.show_curves({text: [1], "b": [2]}, title=text),
         batchlab.show_order({text: [[1]]}, title=text),
-        batchlab.show_matrix({text: [[1]]}, title=text, ticks=[text], x=text, y=text, unit="n"),
+        batchlab.show_matrix({text: [[1]]}, title=text, ticks=[text], x=text, y=text, unit=text),
     ]
     assert all(words(figure).count(drawn) >= 2 for figure in figures)
+    shown = [x for figure in figures for x in figure.findobj(Text) if x.get_text() == drawn]
+    assert not any(x.get_parse_math() for x in shown)
+
+
+def font_with(characters, path):
+    """Each character is a black square."""
+    pen = TTGlyphPen(None)
+    pen.moveTo((100, 0))
+    for corner in [(100, 800), (900, 800), (900, 0)]:
+        pen.lineTo(corner)
+    pen.closePath()
+    builder = FontBuilder(1000)
+    builder.setupGlyphOrder([".notdef", "square"])
+    builder.setupCharacterMap({ord(character): "square" for character in characters})
+    builder.setupGlyf({".notdef": TTGlyphPen(None).glyph(), "square": pen.glyph()})
+    builder.setupHorizontalMetrics({".notdef": (1000, 0), "square": (1000, 100)})
+    builder.setupHorizontalHeader(ascent=800, descent=-200)
+    builder.setupNameTable({"familyName": "Squares", "styleName": "Regular"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(path)
+    return str(path)
+
+
+def test_chinese_and_japanese_show_where_the_system_has_a_font(
+    tokenizer, tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "broken.ttf").write_bytes(b"no font")
+    fonts = [str(tmp_path / "broken.ttf"), font_with("中国の", tmp_path / "squares.ttf")]
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: fonts)
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
+    monkeypatch.setattr(canvas, "_east_asian_fonts", canvas._east_asian_fonts.__wrapped__)
+    batch = tokenizer(["中国の人"], return_tensors="np")
+    drawn = words(batchlab.show_batch(batch, tokenizer, title="中国 a"))  # a lacking glyph warns
+    assert {"中", "国", "の", "<U+4EBA>", "中国 a"} <= set(drawn) and not caplog.records
+
+
+def test_long_names_that_begin_alike_stay_apart():
+    names = {"a" * 90 + end: 1 for end in "xy"}
+    ticks = batchlab.show_bars(names, title="t", x="x").axes[0].get_yticklabels()
+    assert [(len(tick.get_text()), tick.get_text()[-1]) for tick in ticks] == [(80, "x"), (80, "y")]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 # %% [markdown]
 # # 14 · Your own data
 #
-# **How do you get from your spreadsheet to a trained model?**
+# **How do you get from your spreadsheet to a model that labels next week's file?**
 #
 # Course data is clean, and yours is not. Afterwards you can read a file as people really save it,
 # check its labels and duplicates, choose a length and a way to batch from its own figures,
-# fine-tune in either framework, and export predictions that survive a spreadsheet. Run the lesson
-# once as it stands, and then change one cell to use your file.
+# fine-tune in either framework, save the model, and label new files with it. Run the lesson once
+# as it stands, and then change one cell to use your file. If you have saved a model already, go
+# straight to the section "Labelling a new file".
 #
 # About 45 minutes. A figure after ≈ depends on the run, so yours may differ.
 
@@ -36,22 +37,25 @@ settings = batchlab.setup(frameworks=("tensorflow", "torch"))
 # %% [markdown]
 # ## The one cell to change
 #
-# `FILE` may be a CSV, TSV, XLSX, JSONL or Parquet file with a text and a label in each row. For a
-# file with one word and its tag on each line, the *CoNLL* format, set `TAGGING` too. On Colab,
+# `FILE` may be a table (CSV, TSV, XLSX, JSON, JSONL or Parquet) with a text in each row, and beside
+# it a class, several classes or a score. It may also have one word and its tag on each line, the
+# *CoNLL* format. Conversations have [a lesson of their own](20_your_own_chats.ipynb). On Colab,
 # upload the file in the side panel first.
 #
 # Leave `OPTIONS` empty at first. If the reader cannot tell what you mean, its message names the
 # option to add, such as `{"text": "Review", "label": "Liked"}`, `{"header": False}` or, for pairs,
-# `{"text": ["question", "answer"]}`. Set `RESULTS` to keep the model and the predictions.
-# Otherwise they go to a temporary folder, which is deleted when the notebook stops. After a change
-# here, run every cell below again.
+# `{"text": ["question", "answer"]}`. After a change here, run every cell below again.
 
 # %% tags=["choices"]
 FILE = None  # such as "reviews.xlsx"
 OPTIONS = {}
-TAGGING = False
 FRAMEWORK = "torch"  # or "tensorflow"
-RESULTS = None  # a new folder to keep the model and the predictions in, such as "my-results"
+RESULTS = "my-model"  # the folder for the model and its predictions
+
+# %%
+in_keras = str(FRAMEWORK).lower() in ("tensorflow", "keras", "tf")
+if not in_keras and str(FRAMEWORK).lower() not in ("torch", "pytorch"):
+    raise ValueError(f'FRAMEWORK is {FRAMEWORK!r}. Choose "torch" or "tensorflow".')
 
 # %% [markdown]
 # ## Reading
@@ -94,33 +98,56 @@ with batchlab.expect_error(ValueError, "matches none of the columns"):
     batchlab.read_table(example, label="Verdict")
 assert batchlab.read_table(example)["text"][-4:-1] == ["NA", "007", "=1+1"]
 
+# %% [markdown]
+# `read_file` first sees what kind of file it has, and then calls that reader or another. The labels
+# decide the *task*, and the task decides the model's last layer and its loss.
+#
+# | Task | A row's label | The model's outputs | Loss |
+# |---|---|---|---|
+# | `classify` | one class | one for each class | cross-entropy |
+# | `multi_label` | any number of classes | a yes or no for each class | binary cross-entropy |
+# | `regress` | a score, such as 3.8 | one number | squared error |
+# | `tag` | a tag for each word | one for each tag, at each token | cross-entropy |
+
 # %%
-read = batchlab.read_conll if TAGGING else batchlab.read_table
-data = read(FILE or example, **OPTIONS)
-target = "ner_tags" if TAGGING else "label"
-inputs = [name for name in data.column_names if name != target]
-names = (data.features[target].feature if TAGGING else data.features[target]).names
-print(f"{len(data):,} rows and {len(names)} classes. The first row:\n{data[0]}")
+source = batchlab.read_file(FILE or example, **OPTIONS)
+if source.kind == "chats":
+    raise ValueError(f"{FILE} holds chats. Give it to lesson 20, 20_your_own_chats.ipynb.")
+data, task, names = source.dataset, source.task, source.label_names
+inputs, target, tagging = source.inputs, source.target, source.task == "tag"
+print(f"{len(data):,} rows for the task {task}, with {len(names)} classes. The first row:")
+print({name: data[0][name] for name in (*inputs, target, "row")})
 
 # %% [markdown]
 # Compare that count with the one in your spreadsheet, and read the first row. A wrong column is
-# cheapest to catch now.
+# cheapest to catch now. So is a wrong task: ratings of 1 to 5 are read as classes, unless you add
+# `"task": "regress"` to `OPTIONS`. Each row remembers its number in your file, for later.
 #
 # ## Labels
+#
+# To count labels, and later to compare them, we put them in words. Several classes become one
+# name, and a score falls into one of five ranges.
+
+# %%
+import numpy as np
+
+
+def in_words(labels):
+    if task == "multi_label":
+        return [", ".join(names[n] for n in row) or "(none)" for row in labels]
+    if task == "regress":
+        edges = np.histogram_bin_edges(data[target], 5)
+        return [f"{edges[n]:g} to {edges[n + 1]:g}" for n in np.digitize(labels, edges[1:-1])]
+    return [names[n] for n in np.hstack(list(labels))]
+
 
 # %%
 from collections import Counter
 
-import numpy as np
-
-
-def all_labels(dataset):
-    return np.hstack(list(dataset[target]))
-
-
-balance = Counter(names[label] for label in all_labels(data)).most_common()
-shown = dict(balance if len(balance) <= 14 else balance[:7] + balance[-7:])
-title = f"The commonest class has {balance[0][1] / len(all_labels(data)):.0%} of the labels"
+balance = Counter(in_words(data[target]))
+ranked = balance.most_common()
+shown = dict(ranked if len(ranked) <= 14 else ranked[:7] + ranked[-7:])
+title = f"The commonest label is {ranked[0][1] / balance.total():.0%} of them all"
 batchlab.show_bars(
     shown, title=title, x="count (the 7 largest and 7 smallest at most)", form="{:,}"
 )
@@ -136,7 +163,7 @@ batchlab.show_bars(
 
 # %%
 frame = data.to_pandas()
-spelled = frame[inputs].map(lambda text: " ".join(text if TAGGING else text.split()).lower())
+spelled = frame[inputs].map(lambda text: " ".join(text if tagging else text.split()).lower())
 frame["key"] = spelled.agg("\t".join, axis=1)
 repeats = frame["key"].duplicated()
 disputed = (frame[target].map(str).groupby(frame["key"]).nunique() > 1).sum()
@@ -147,17 +174,18 @@ print(f"{repeats.sum()} rows repeat an earlier text, and {disputed} texts have c
 # each. Conflicting labels are worth mending in the file, since one of them is wrong.
 #
 # The split then takes every fifth row of each class for validation, so that small classes are on
-# both sides. A class with fewer than five rows stays whole in training.
+# both sides. A class with fewer than five rows stays whole in training. Where a row has no single
+# class, it simply takes every fifth row.
 
 # %%
 distinct = frame[~repeats].sample(frac=1, random_state=0)
-groups = np.zeros(len(distinct)) if TAGGING else distinct[target]
+groups = distinct[target] if task == "classify" else np.zeros(len(distinct))
 held = distinct.groupby(groups).cumcount() % 5 == 4
 if not held.any():
     raise ValueError(
         "No class has five distinct rows, so nothing is left to validate on. Add rows."
     )
-train, validation = data.select(distinct.index[~held]), data.select(distinct.index[held])
+train, validation = data.select(distinct.index[~held]), data.select(sorted(distinct.index[held]))
 train = settings.subset(train, 2500)
 print(f"{len(train):,} rows for training and {len(validation):,} for validation")
 assert not set(distinct["key"][held]) & set(distinct["key"][~held])
@@ -191,7 +219,7 @@ exercise.check(stratified_split)
 from transformers import AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(settings.checkpoint)
-whole = tokenizer(*(list(train[name]) for name in inputs), is_split_into_words=TAGGING)
+whole = tokenizer(*(list(train[name]) for name in inputs), is_split_into_words=tagging)
 lengths = np.array([len(ids) for ids in whole["input_ids"]])
 limits = [16, 32, 64, 128, 256, 512]
 max_length = next((n for n in limits if (lengths > n).mean() <= 0.01), 512)
@@ -222,24 +250,32 @@ exercise.check(length_limit)
 # exercise.solution()
 
 # %% [markdown]
-# Now we tokenize, and measure the padding under each way of batching from lessons 02, 10 and 11.
+# Now we tokenize, and give each task its labels in the form that its loss takes. Several classes
+# become a 0 or 1 for each class. Scores are centred and divided by their spread, because a new
+# layer starts out near 0 and would spend the whole run climbing to a price of 250.
 
 # %%
 from datasets import Dataset
 
+scale = (np.mean(train[target]), np.std(train[target]) or 1) if task == "regress" else (0, 1)
+
 
 def encode(split):
-    if TAGGING:
-        columns = batchlab.align_tags(
-            split["tokens"], split[target], tokenizer, max_length=max_length
-        )
-        return Dataset.from_dict(columns)
-    texts = [list(split[name]) for name in inputs]
-    columns = tokenizer(*texts, truncation=True, max_length=max_length)
-    return Dataset.from_dict({**columns, "label": list(split[target])})
+    texts, labels = [list(split[name]) for name in inputs], list(split[target])
+    if tagging:
+        return batchlab.align_tags(*texts, labels, tokenizer, max_length=max_length)
+    if task == "multi_label":
+        labels = [[float(n in row) for n in range(len(names))] for row in labels]
+    if task == "regress":
+        labels = [(score - scale[0]) / scale[1] for score in labels]
+    return {**tokenizer(*texts, truncation=True, max_length=max_length), "label": labels}
 
 
-train_rows, validation_rows = encode(train), encode(validation)
+train_rows, validation_rows = (Dataset.from_dict(encode(x)) for x in (train, validation))
+
+# %% [markdown]
+# With the rows encoded, we measure the padding under each way of batching from lessons 02, 10
+# and 11.
 
 # %%
 ways = {
@@ -248,9 +284,10 @@ ways = {
     "bucketed": {"order": "bucketed"},
     "packed": {"layout": "packed", "row_length": max_length},
 }
+common = {"tokenizer": tokenizer, "task": task}
 padding = {}
 for name, options in ways.items():
-    epoch = batchlab.Batches(train_rows, tokenizer=tokenizer, batch_size=32, **options)
+    epoch = batchlab.Batches(train_rows, batch_size=32, **common, **options)
     padding[name] = np.mean(np.concatenate([batch["input_ids"].ravel() for batch in epoch]) == 0)
 batchlab.show_bars(
     padding, title="What each way spends on padding", x="share of cells", form="{:.0%}"
@@ -264,16 +301,17 @@ assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}
 # each.
 
 # %%
-batches = batchlab.Batches(train_rows, tokenizer=tokenizer, batch_size=32, order="bucketed")
-held_out = batchlab.Batches(validation_rows, tokenizer=tokenizer, batch_size=64, order="bucketed")
-report = batchlab.audit(batches, tokenizer, validation=held_out, num_labels=len(names))
+batches = batchlab.Batches(train_rows, batch_size=32, order="bucketed", **common)
+held_out = batchlab.Batches(validation_rows, batch_size=64, order="bucketed", **common)
+outputs = len(names) or 1
+report = batchlab.audit(batches, tokenizer, task=task, validation=held_out, num_labels=outputs)
 report
 
 # %% [markdown]
 # ## Fine-tuning
 #
-# Each framework gets a function that trains, saves, and returns the losses and the model as it was
-# read back from disk. Small datasets need several epochs, so we take enough for about 200 steps.
+# Each framework gets a function that puts a new last layer on BERT and trains it. Small datasets
+# need several epochs, so we take enough for about 200 steps.
 
 # %%
 from transformers import BertForSequenceClassification, BertForTokenClassification
@@ -281,58 +319,31 @@ from transformers import BertForSequenceClassification, BertForTokenClassificati
 plan = {"learning_rate": 2 * settings.learning_rate, "epochs": min(10, -(-200 // len(batches)))}
 
 
-def with_torch(results):
-    kind = BertForTokenClassification if TAGGING else BertForSequenceClassification
-    model = kind.from_pretrained(settings.checkpoint, id2label=dict(enumerate(names)))
-    losses = batchlab.train_torch(model.to(settings.device), batches, **plan)
-    model.save_pretrained(results)
-    return losses, kind.from_pretrained(results).to(settings.device)
+def with_torch():
+    kind = BertForTokenClassification if tagging else BertForSequenceClassification
+    model = kind.from_pretrained(settings.checkpoint, id2label=dict(enumerate(names or ["score"])))
+    return model, batchlab.train_torch(model.to(settings.device), batches, **plan)
 
 
 # %%
-import json
-
 import keras
 import keras_hub  # noqa: F401 (a slow import, kept out of a cell that you may want to stop)
 
 
-def with_keras(results):
+def with_keras():
     backbone = batchlab.load_keras_backbone(settings.checkpoint)
-    backbone.pooled_dense.trainable = not TAGGING
-    hidden = backbone(backbone.input)["sequence_output" if TAGGING else "pooled_output"]
-    logits = keras.layers.Dense(len(names))(keras.layers.Dropout(0.1)(hidden))
+    backbone.pooled_dense.trainable = not tagging
+    hidden = backbone(backbone.input)["sequence_output" if tagging else "pooled_output"]
+    logits = keras.layers.Dense(outputs)(keras.layers.Dropout(0.1)(hidden))
     model = keras.Model(backbone.input, logits)
-    losses = batchlab.train_keras(model, batchlab.to_tf_dataset(batches), **plan)
-    keras.Model(model.input, model.output).save(results / "model.keras")
-    (results / "labels.json").write_text(json.dumps(names))
-    return losses, keras.saving.load_model(results / "model.keras")
-
-
-# %% [markdown]
-# Each run gets a folder of its own, with a number added if the name is taken. So no earlier result
-# is lost, and nothing is saved over weights that a loaded model is still reading, which Windows
-# can refuse.
-
-
-# %%
-def unused(path):
-    number, candidate = 1, path
-    while candidate.exists():
-        number += 1
-        candidate = path.with_stem(f"{path.stem}-{number}")
-    return candidate
+    return model, batchlab.train_keras(model, batchlab.to_tf_dataset(batches), task=task, **plan)
 
 
 # %% tags=["training"]
 trained = False
-temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-results = unused(Path(RESULTS or Path(temporary.name, "results")).resolve())
-results.mkdir(parents=True)
-losses, saved = {"torch": with_torch, "tensorflow": with_keras}[FRAMEWORK](results)
-tokenizer.save_pretrained(results)
+model, losses = with_keras() if in_keras else with_torch()
 trained = True
 
-print("saved in", results if RESULTS else "a temporary folder")
 batchlab.show_curves(
     {"loss": losses}, title="The training loss, which should fall on the whole", smooth=10
 )
@@ -341,92 +352,145 @@ batchlab.show_curves(
 # Expect waves, since each batch holds texts of one length and some lengths are harder than
 # others. Go by the trend. If it stays level, the model is learning nothing.
 #
+# ## Saving
+#
+# **Predict:** next week you have the model's weights and nothing else. What is missing?
+
+# %%
+assert trained, "Not finished: run the training cell again."
+results = batchlab.unused_path(RESULTS or "my-model")
+facts = {"label_names": names, "max_length": max_length, "pairs": len(inputs) == 2, "scale": scale}
+batchlab.save_model(results, model, tokenizer, task=task, **facts)
+print(f"saved in {results}:", *sorted(path.name for path in results.iterdir()))
+print((results / "batchlab.json").read_text(encoding="utf-8")[:400])
+
+# %% [markdown]
+# Weights alone would answer "1" and not "good", and only if you tokenized as you did today. So the
+# folder has the tokenizer too, and a small file with the names and the limit. Its `format` lets a
+# later batchlab know how to read it. If the folder's name is taken, `unused_path` adds a number, so
+# running the lesson again loses nothing. On Colab, download the folder before the session ends.
+#
 # ## The score, and the errors
 #
-# `predict` answers in the order of the rows, though `held_out` is bucketed. For a tagger, the
-# predictions go back from subwords to words, as in lesson 08, and we score whole names too.
+# We score the model as it comes back from the disk, since that is the one you will use.
+# `label_rows` takes the steps above, from tokenizing to batching, and puts each answer beside the
+# row that it is for. For a tagger it goes back from subwords to words, as in lesson 08.
+
+# %%
+saved = batchlab.load_model(results, device=settings.device)
+answers = batchlab.label_rows(saved, validation)
+predicted = answers["predicted"]
+truth = np.array(in_words(validation[target]))
+guesses = np.array(in_words(predicted) if task == "regress" else [x or "(none)" for x in predicted])
+
+accuracy = (guesses == truth).mean()
+majority = (truth == Counter(in_words(train[target])).most_common(1)[0][0]).mean()
+print(f"accuracy ≈ {accuracy:.2f}, against the majority guess of {majority:.2f}")
+assert FILE or accuracy > majority + 0.1
+
+# %% [markdown]
+# With several labels, a row counts as right only if all of them are. With scores, it counts if it
+# lands in the right range, so the average error says more. And for a tagger of names, most words
+# are O, so we score whole names too.
 
 # %%
 from seqeval.metrics import f1_score
 
-assert trained, "Not finished: run the training cell again."
-predicted = batchlab.predict(saved, held_out).predictions
-if TAGGING:
-    sizes = map(len, validation["tokens"])
-    predicted = list(map(batchlab.tags_for_words, predicted, validation_rows["word_ids"], sizes))
-    as_names = [[[names[t] for t in row] for row in x] for x in (validation[target], predicted)]
-    print(f"entity F1 ≈ {f1_score(*as_names):.2f}")
-
-truth, guesses = all_labels(validation), np.hstack(predicted)
-accuracy = (guesses == truth).mean()
-majority = (truth == np.bincount(all_labels(train)).argmax()).mean()
-print(f"accuracy ≈ {accuracy:.2f}, against the majority guess of {majority:.2f}")
-assert FILE or accuracy > majority + 0.1
+if task == "regress":
+    error, naive = (np.abs(np.array(validation[target]) - x).mean() for x in (predicted, scale[0]))
+    print(f"off by ≈ {error:.3g} on average, against {naive:.3g} for always guessing the mean")
+if tagging and any(name.startswith(("B-", "I-")) for name in names):
+    ends = np.cumsum([len(words) for words in validation["tokens"]])[:-1]
+    sentences = [[part.tolist() for part in np.split(tags, ends)] for tags in (truth, guesses)]
+    print(f"entity F1 ≈ {f1_score(*sentences):.2f}")
 
 # %%
-from sklearn.metrics import confusion_matrix
-
-worst = np.sort(np.argsort(-np.bincount(truth[guesses != truth], minlength=len(names)))[:10])
-counts = {"": confusion_matrix(truth, guesses, labels=worst)}
-axes = {"ticks": [names[n] for n in worst], "x": "predicted", "y": "true", "unit": "count"}
-batchlab.show_matrix(counts, title="Off the diagonal are the classes that it confuses", **axes)
+wrong = np.flatnonzero(guesses != truth)
+confusions = Counter(f"{truth[n]} → {guesses[n]}" for n in wrong).most_common(10)
+title = "The commonest confusions, from the true label to the predicted one"
+batchlab.show_bars(dict(confusions) or {"none": 0}, title=title, x="mistakes", form="{:,}")
 
 # %% [markdown]
-# The matrix shows up to ten classes, those with the most mistakes. If your accuracy is no better
-# than the guess, go back to lesson 09: the task may need a larger model, which `BATCHLAB_MODEL`
-# selects. Then read the mistakes themselves. Some will turn out to be mistakes in the labels.
-
-# %%
-if TAGGING:
-    output = {"word": [word for words in validation["tokens"] for word in words]}
-else:
-    output = {name: list(validation[name]) for name in inputs}
-output |= {"label": [names[n] for n in truth], "predicted": [names[n] for n in guesses]}
+# With many classes, a pair that is confused in both directions may really be one class. If your
+# accuracy is no better than the guess, go back to lesson 09: the task may need a larger model,
+# which `BATCHLAB_MODEL` selects. Then read the mistakes themselves, the most confident first. Some
+# will turn out to be mistakes in the labels, and `row` says where to mend them.
 
 # %% tags=["nbval-ignore-output"]
-for row in np.flatnonzero(guesses != truth)[:5]:
-    print(*(repr(column[row])[:70] for column in output.values()), sep=" | ")
+mistakes = pd.DataFrame(answers).iloc[wrong]
+surest = mistakes.nlargest(5, "score") if "score" in mistakes else mistakes.head()
+print(surest.to_string(index=False, max_colwidth=60))
 
 # %% [markdown]
 # ## Exporting predictions
 #
 # A spreadsheet that opens a CSV file guesses what each cell is. It turns `007` into 7, and runs a
 # text that starts with `=` as a formula, which is a danger when strangers wrote the texts. An XLSX
-# file can mark a cell as text, and `write_table` does so. The predictions are under your own label
-# names.
+# file can mark a cell as text, and `write_table` does so.
 
 # %%
-assert trained, "Not finished: run the training cell again."
-batchlab.write_table(unused(results / "predictions.xlsx"), output)
-check = Path(tempfile.mkdtemp(dir=scratch.name)) / "check.xlsx"
-batchlab.write_table(check, {"text": ["007", "=1+1"]})
-
 from openpyxl import load_workbook
 
+check = batchlab.unused_path(Path(scratch.name) / "check.xlsx")
+batchlab.write_table(check, {"text": ["007", "=1+1"]})
 cells = load_workbook(check).active["A"][1:]
 assert [(cell.value, cell.data_type) for cell in cells] == [("007", "s"), ("=1+1", "s")]
-print(*sorted(path.name for path in results.iterdir()))
 
 # %% [markdown]
-# To label new texts, read them with `read_table(path, label=False)` and tokenize them with the same
-# limit. Here we do it for one made-up row. Beside the predictions, `scores` holds the probability of
-# each class.
+# Here are the validation rows in your file's order, with their own numbers and columns. `score` is
+# the probability that the model gives its answer; with several labels, that of its least sure yes
+# or no.
 
 # %%
-assert trained, "Not finished: run the training cell again."
-text = "a warm and clever film"
-new = [[text.split() if TAGGING else text] for _ in inputs]
-encoded = tokenizer(*new, is_split_into_words=TAGGING, truncation=True, max_length=max_length)
-new_rows = Dataset.from_dict(dict(encoded))
-found = batchlab.predict(saved, batchlab.Batches(new_rows, tokenizer=tokenizer, batch_size=64))
-answer = found.predictions[0]
-numbers = batchlab.tags_for_words(answer, encoded.word_ids(), 5) if TAGGING else [answer]
-print(*(names[number] for number in numbers))
-print(f"probability ≈ {found.scores[0].max(axis=-1).mean():.0%}" + ", on average" * TAGGING)
+exported = batchlab.unused_path(results / "predictions.xlsx")
+batchlab.write_table(exported, answers)
+print("columns:", *answers, sep=" | ")
+assert answers["row"] == sorted(answers["row"])
+batchlab.download_link(exported)
 
 # %% [markdown]
-# If you later read a separate test file, pass `label_names=names`, so that its labels get the same
-# numbers even when it lacks a class.
+# ## Labelling a new file
+#
+# This section needs nothing from the cells above. Next week, open the lesson, name your file here
+# and run these three cells. (In a new Colab session, run the set-up cell first, and upload the
+# folder.) The file needs no labels, and a tagger takes a table of sentences as well as a word a
+# line.
+
+# %% tags=["alone"]
+NEW_FILE = None  # such as "next-week.csv"
+NEW_OPTIONS = {}  # such as {"text": "Review"}
+MODEL = None  # such as "my-model-2"; otherwise the one just saved, or in a new kernel "my-model"
+
+# %% tags=["alone"]
+import batchlab
+
+folder = MODEL or globals().get("results", "my-model")
+device = batchlab.setup(frameworks=("tensorflow", "torch")).device
+loaded = batchlab.load_model(folder, device=device)
+print(f"{folder}: {loaded}")
+
+# %% [markdown]
+# Until you name a file, we write a small one.
+
+# %% tags=["alone"]
+import tempfile
+from pathlib import Path
+
+with tempfile.TemporaryDirectory() as made:
+    sample = Path(made, "new.csv")
+    sample.write_text("Ticket,Review\n007,a warm and clever film\n008,a dull and messy plot\n")
+    options = NEW_OPTIONS if NEW_FILE else {"text": [1, 0] if loaded.pairs else 1}
+    new = batchlab.read_file(NEW_FILE or sample, labelled=False, **options).dataset
+
+labelled = batchlab.label_rows(loaded, new)
+written = batchlab.unused_path(Path(folder, f"{Path(NEW_FILE or sample).stem}-labelled.xlsx"))
+batchlab.write_table(written, labelled)
+print(f"{len(labelled['row']):,} answers in {written.name}:", *labelled["predicted"][:8])
+batchlab.download_link(written)
+
+# %% [markdown]
+# The file lies in the model's folder. A model answers every row, even one that belongs to none of
+# its classes, so sort by `score` and read the lowest.
 #
 # ## Take it home
 #
@@ -486,5 +550,6 @@ print(f"probability ≈ {found.scores[0].max(axis=-1).mean():.0%}" + ", on avera
 # </details>
 
 # %% [markdown]
-# That is the end of the course. [Lesson 00](00_start_here.ipynb) has the map, for when you need a
-# part of it again.
+# **Next:** [15 · Training without padding](15_training_without_padding.ipynb) keeps a full shuffle
+# and drops the padding too. If you came for a classifier or a tagger, you have all that you need,
+# and [lesson 00](00_start_here.ipynb) has the map for when you want a part again.

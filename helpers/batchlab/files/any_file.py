@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,10 @@ def _kind(file: Path, options: dict[str, Any]) -> str:
     with warnings.catch_warnings(action="ignore"):  # the reader will say the same
         if ending not in KEYED_ENDINGS:
             head = read_text(file, encoding)[:SNIFFED_CHARACTERS]
+            if re.match(r'[\s[]*{\s*"', head) and any(
+                map(is_chat, records_of(file, encoding).values())
+            ):
+                return "chats"
             return "tags" if looks_tagged(head) else "table"
         records = list(records_of(file, encoding).values())[:20]
     if any(map(is_chat, records)):

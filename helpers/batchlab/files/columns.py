@@ -45,24 +45,19 @@ def is_one_column(
 ) -> bool:
     """Whether the separators at which `rows` were cut are only the punctuation of their texts."""
     top = [cells for _, cells in rows[:200]]
-    if all(filled_width(cells) < 2 for _, cells in rows):
+    above = list(takewhile(lambda cells: len(cells) == 1, top)) if header else []
+    below = top[len(above) :]
+    if (header and not above) or all(filled_width(cells) < 2 for _, cells in rows):
         return False
-    asked = {key(name) for name in wanted if isinstance(name, str)}
-    if header:
-        for cells in top[:20]:
-            found = {key(cell) for cell in cells}
-            if len(cells) > 1 and (found & asked or (found & TEXT_NAMES and found & LABEL_NAMES)):
-                return False
-        above = list(takewhile(lambda cells: len(cells) == 1, top))
-        if len(above) < len(top) and key(top[len(above)][0]) in TEXT_NAMES | INDEX_NAMES - {"no"}:
-            return False
-        if any(key(cells[0]) in asked | TEXT_NAMES for cells in above[:5]):
-            return True
-        if not above:
-            return False
-        top = top[len(above) :]
-    even = len(set(map(len, top))) < 2
-    return not labelled and reads_as_prose(top) and (header or not even)
+    names = TEXT_NAMES | {key(name) for name in wanted if isinstance(name, str)}
+    headed = any(key(cells[0]) in names for cells in above[:5])
+    even, prose = len(set(map(len, below))) < 2, reads_as_prose(below)
+    for position, cells in enumerate(below[:20] if header else ()):
+        found = {key(cell) for cell in cells}
+        several = len(found & (names | LABEL_NAMES | INDEX_NAMES - {"", "no"})) > 1
+        if found & names and (several or (position == 0 and (not prose or (even and not headed)))):
+            return False  # the header of a table, under its title
+    return headed or (not labelled and prose and (header or not even))
 
 
 def reads_as_prose(rows: Sequence[list[str]]) -> bool:

@@ -107,7 +107,7 @@ def _beats_plain(file: Path, text: str, separator: str, rows: Rows) -> bool:
         return False
     cells = [[cell.strip() for cell in row] for _, row in plain if len(row) == _width(rows)]
     wrapped = [[len(cell) > 1 and cell[0] == cell[-1] == "'" for cell in row] for row in cells]
-    doubled = any(re.fullmatch(r"'.*\w(''|\\')\w.*'", cell) for row in cells for cell in row)
+    doubled = bool(re.search(r"\w(''|\\')\w", text)) and rows != plain
     return doubled or (len(cells) > 2 and any(map(all, zip(*wrapped[1:], strict=True))))
 
 

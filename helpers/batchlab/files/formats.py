@@ -15,6 +15,7 @@ from batchlab.files.opening import check_size, read_text
 Rows = list[tuple[int, list[str]]]
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _NOT_SPACE = re.compile(r"\S")
+_SURROGATE_ESCAPE, _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]"), re.compile(r"[\ud800-\udfff]")
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
 
 
@@ -40,6 +41,17 @@ def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
                 line if records or text[counted] != "[" else error.lineno,
                 f"{error.msg}: line {error.lineno}, column {error.colno}",
             ) from None
+    records = _unwrapped(records)
+    for row, record in records.items() if _SURROGATE_ESCAPE.search(text) else ():
+        if _SURROGATE.search(json.dumps(record, ensure_ascii=False, default=str)):
+            raise ValueError(
+                f"Row {row} of {file.name} has half of a character, as when an emoji is cut in "
+                "two. Delete the escape, which starts with \\ud."
+            )
+    return records
+
+
+def _unwrapped(records: dict[int, Any]) -> dict[int, Any]:
     if len(records) != 1:
         return records
     (only,) = records.values()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from batchlab.arguments import one_of
 from batchlab.files import formats
 from batchlab.files.columns import (
+    TEXT_NAMES,
     Column,
     Table,
     choose_columns,
@@ -130,7 +131,7 @@ def _separated_table(
         spills = len(table.names) == 1 and any(filled_width(cells) > 1 for _, cells in rows)
         if (spills and not labelled) or is_one_column(rows, header, wanted, labelled):
             table = _table(delimited_rows(file, encoding, "", quoted), header, wanted)
-        elif not labelled and not header and reads_as_prose([cells for _, cells in rows]):
+        elif not labelled and _may_be_one_column(rows, table, wanted):
             warnings.warn(
                 f"{file.name} was cut into {len(table.names)} columns at what may be punctuation. "
                 "Pass separator='' if each line is one text, or name the separator.",
@@ -143,6 +144,17 @@ def _separated_table(
             stacklevel=3,
         )
     return table
+
+
+def _may_be_one_column(rows: formats.Rows, table: Table, wanted: list[Column]) -> bool:
+    if not any(table.names):
+        return reads_as_prose([cells for _, cells in rows])
+    named = any(isinstance(x, str) for x in wanted) or TEXT_NAMES & set(map(key, table.names))
+    # A lone cell right above the supposed header may be the header itself.
+    lone = (
+        len(rows[0][1]) == 1 and len(rows) == len(table.rows) + 2 and rows[1][0] == rows[0][0] + 1
+    )
+    return lone and len(table.names) > 1 and not named
 
 
 def _check_spilled_cells(file: Path, table: Table, text_at: list[int], label_at: list[int]) -> None:

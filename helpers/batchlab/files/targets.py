@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -140,7 +141,7 @@ def _scores(column: LabelCells) -> list[float]:
     texts = [str(cell).strip().lower().replace("\u2212", "-") for cell in column.cells]
     decimal_comma = any("," in text and not _THOUSANDS.fullmatch(text) for text in texts)
     for position, text in enumerate(texts):
-        if not _SCORE.fullmatch(text):
+        if not _SCORE.fullmatch(text) or math.isinf(float(text.replace(",", "."))):
             raise column.refuse(position, 'and task="regress" needs a plain number, such as 3.8.')
         if "," in text and not decimal_comma:
             fault = "whose comma may mark thousands or a fraction. Write it as 1234 or 1.234."
