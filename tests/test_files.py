@@ -2,6 +2,7 @@ import csv
 import json
 import zipfile
 from base64 import b64decode
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -65,13 +66,13 @@ def test_texts_stay_as_typed_and_numbers_are_named_in_their_order(tmp_path, endi
     assert dataset.features["label"].names == ["1", "2", "10"] and dataset["label"] == [2, 1, 0, 1]
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252 was assumed")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("delimiter", ",;\t|")
 def test_any_separator_and_encoding(tmp_path, encoding, delimiter):
-    assert (
-        as_rows(read_table(save(tmp_path / "a.csv", CLEAN, encoding, delimiter=delimiter))) == ROWS
-    )
+    assumed = pytest.warns(UserWarning, match="Windows-1252 was assumed, which gives 'é")
+    with assumed if encoding == "cp1252" else nullcontext():
+        dataset = read_table(save(tmp_path / "a.csv", CLEAN, encoding, delimiter=delimiter))
+    assert as_rows(dataset) == ROWS
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])
@@ -287,7 +288,7 @@ PROSE = ["Well, it broke", "fine, ok", "No, thanks"]
         PROSE,
         [text.replace(",", ";") for text in PROSE],
         ["one", *PROSE, "a, b, c"],
-        ["Text, sadly", "id, please", *PROSE],
+        ["Text, sadly", "id, please", "so", *PROSE],
         ['"No", she said, twice', *PROSE],
     ],
 )
@@ -307,8 +308,9 @@ def test_one_column_in_other_forms(tmp_path):
     assert read_table(bare, header=False, label=False, separator="")["text"] == PROSE
     with pytest.warns(UserWarning, match="separator=''"):
         read_table(bare, header=False, label=False, text=0)
-    with pytest.warns(UserWarning, match="separator=''"):
-        read_table(written(tmp_path, "Feedback\nWell,no\nfine,ok\n"), label=False, text=0)
+    for doubtful in ("Feedback\nWell,no\nfine,ok\n", "Feedback\nText, sadly\nfine, ok\n"):
+        with pytest.warns(UserWarning, match="separator=''"):
+            read_table(written(tmp_path, doubtful), label=False, text=0)
     with pytest.warns(UserWarning, match="taken for the header.*header=False"):
         read_table(written(tmp_path, "the first of my texts\nthe second\n"), label=False)
 

@@ -37,7 +37,7 @@ def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
     (cell,) = (cell for cell in notebook.cells if "choices" in cell.metadata.get("tags", []))
     framework = "tensorflow" if name in IN_KERAS else "torch"
     cell.source += f"\nFILE, OPTIONS, FRAMEWORK = {str(folder / name)!r}, {options}, {framework!r}"
-    cell.source += f"\nTAGGING, RESULTS = {'conll' in name}, 'results'"
+    cell.source += "\nRESULTS = 'results'"
     found = evaluate(
         notebook, "[len(data), len(names), [*report.codes], accuracy, majority]", tmp_path
     )
@@ -48,9 +48,20 @@ def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
     assert found[3] > found[4]
 
 
+@pytest.mark.filterwarnings("ignore:spam.csv")
+@pytest.mark.parametrize("name", FILES)
+def test_each_files_kind_is_seen(folder, name):
+    options, rows, classes = FILES[name]
+    found = batchlab.read_file(folder / name, **options)
+    task = "tag" if "conll" in name else "classify"
+    assert (len(found.dataset), len(found.label_names), found.task) == (rows, classes, task)
+
+
 def test_what_makes_each_file_hard(folder):
-    with pytest.warns(UserWarning, match="50 rows"):
+    with pytest.warns(UserWarning) as said:
         assert batchlab.read_table(folder / "spam.csv").features["label"].names == ["ham", "spam"]
+    assumed, spilled = (str(warning.message) for warning in said)
+    assert "Windows-1252 was assumed" in assumed and "50 rows" in spilled
     with pytest.raises(ValueError, match="encoding"):
         batchlab.read_table(folder / "Youtube01-Psy.csv", header=False)
     with pytest.raises(ValueError, match="header=False"):

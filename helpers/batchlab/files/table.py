@@ -147,9 +147,11 @@ def _separated_table(
 
 
 def _may_be_one_column(rows: formats.Rows, table: Table, wanted: list[Column]) -> bool:
+    prose = reads_as_prose([cells for _, cells in rows])
     if not any(table.names):
-        return reads_as_prose([cells for _, cells in rows])
-    named = any(isinstance(x, str) for x in wanted) or TEXT_NAMES & set(map(key, table.names))
+        return prose
+    usual = TEXT_NAMES & set(map(key, table.names)) and not prose
+    named = usual or any(isinstance(x, str) for x in wanted)
     # A lone cell right above the supposed header may be the header itself.
     lone = (
         len(rows[0][1]) == 1 and len(rows) == len(table.rows) + 2 and rows[1][0] == rows[0][0] + 1

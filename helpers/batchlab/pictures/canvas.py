@@ -8,10 +8,11 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-from matplotlib import font_manager
+from matplotlib import font_manager, get_data_path
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
@@ -26,7 +27,8 @@ PALETTE = {
 }
 SERIES = ("#0072B2", "#D55E00", "#009E73", "#000000")
 WIDTH_INCHES = 9.0
-FONT = "DejaVu Sans"  # it comes with matplotlib
+FONT = "DejaVu Sans"
+_OWN_FONT = str(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))  # it comes with matplotlib
 
 
 class Picture(Figure):
@@ -37,7 +39,8 @@ class Picture(Figure):
             if not text.get_parse_math():  # it may be the user's, whatever their settings are
                 text.set_usetex(False)
             if families := set(map(_family_for, set(text.get_text()))) - {FONT, None}:
-                text.set_fontfamily([FONT, *sorted(map(str, families))])
+                fallbacks = dict.fromkeys([*text.get_fontfamily(), *sorted(map(str, families))])
+                text.set(fontfamily=list(fallbacks), fontweight="normal")  # it may have no bold
         super().draw(renderer)
 
     def _ipython_display_(self) -> None:
@@ -105,10 +108,12 @@ def _is_wide(character: str) -> bool:
 
 
 def _family_for(character: str) -> str | None:
-    if ord(character) in _glyphs(font_manager.findfont(FONT)):
+    if ord(character) in _glyphs(_OWN_FONT):
         return FONT
     # Other scripts need shaping, and emoji a colour font, which matplotlib may not manage.
-    east_asian = _is_wide(character) or unicodedata.east_asian_width(character) == "H"
+    east_asian = _is_wide(character) or unicodedata.name(character, "").startswith(
+        ("HALF", "HANGUL")
+    )
     if not east_asian or unicodedata.category(character) == "So":
         return None
     return next((_family(x) for x in _east_asian_fonts() if ord(character) in _glyphs(x)), None)
