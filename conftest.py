@@ -42,6 +42,16 @@ def pytest_collectstart(collector):
     if hasattr(collector, "skip_compare"):
         # Libraries log with timestamps, and Trainer's progress table holds timings.
         collector.skip_compare += ("stderr", "text/html")
+        start_kernel = collector.setup
+
+        def start_kernel_elsewhere():
+            """nbval starts it beside the notebook, where a lesson would leave what it saves."""
+            start_kernel()
+            folder = collector.config._tmp_path_factory.mktemp("lesson")
+            sent = collector.kernel.kc.execute(f"import os; os.chdir({str(folder)!r})", silent=True)
+            collector.kernel.await_idle(sent, timeout=60)
+
+        collector.setup = start_kernel_elsewhere
 
 
 def pytest_collection_modifyitems(config, items):

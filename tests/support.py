@@ -20,11 +20,14 @@ seeded = settings(
 )
 some_lengths = st.lists(st.integers(1, 16), min_size=1, max_size=60)
 ORDERS = ["sequential", "shuffled", "bucketed"]
-SHAPES = [
+RELEASED_SHAPES = [
     {"batch_size": 4},
     {"max_tokens": 40},
     {"batch_size": 2, "layout": "packed", "row_length": 24},
     {"max_tokens": 50, "layout": "packed", "row_length": 16},
+]
+SHAPES = [
+    *RELEASED_SHAPES,
     {"batch_size": 4, "layout": "flat"},
     {"max_tokens": 40, "layout": "flat"},
 ]

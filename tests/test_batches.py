@@ -20,6 +20,9 @@ from support import (
 
 def examples_in(batch, lengths):
     """Each label with the tokens that lie in its place."""
+    if "cu_seq_lens_q" in batch:
+        pieces = np.split(batch["input_ids"][0], batch["cu_seq_lens_q"][1:-1])
+        return [(y, ids.tolist()) for y, ids in zip(batch["labels"], pieces, strict=True)]
     if "example_starts" not in batch:
         rows = zip(batch["labels"], batch["input_ids"], batch["attention_mask"], strict=True)
         return [(label, ids[mask == 1].tolist()) for label, ids, mask in rows]
@@ -42,7 +45,8 @@ def test_each_row_comes_once_with_its_label_and_within_the_limit(order, shape, l
         if order == "sequential":
             assert flat(epoch) == list(range(len(lengths)))
         for batch in epoch:
-            assert 0 < len(batch["input_ids"]) <= shape.get("batch_size", np.inf)
+            counted = "labels" if shape.get("layout") == "flat" else "input_ids"
+            assert 0 < len(batch[counted]) <= shape.get("batch_size", np.inf)
             assert batch["input_ids"].size <= shape.get("max_tokens", np.inf)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from batchlab import Batches, MaskedLMBatches, to_dataloader
 from batchlab.batching.plan import ByCount
-from support import ORDERS, SHAPES, flat, numbered, plain, random_lengths, seeded, some_lengths
+from support import ORDERS, RELEASED_SHAPES, SHAPES, flat, numbered, plain, random_lengths, seeded, some_lengths
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS = numbered(random_lengths(41))
@@ -161,7 +161,7 @@ def test_a_damaged_state_is_refused(change):
 
 def stored_sources(tokenizer):
     for order in ORDERS:
-        for shape in SHAPES:
+        for shape in RELEASED_SHAPES:
             yield Batches(ROWS, pad_id=0, order=order, seed=5, rank=1, world_size=2, **shape)
     yield MaskedLMBatches(TEXT, tokenizer, batch_size=2, length=9, seed=5)
 

@@ -5,6 +5,8 @@ from batchlab.batching.batches import Batches
 from batchlab.batching.masked_lm import MaskedLMBatches
 from batchlab.course.corpora import dataset_path, load_corpus
 from batchlab.course.exercises import exercise
+from batchlab.course.exercises.clinic import Clinic
+from batchlab.course.exercises.progress import progress
 from batchlab.course.expected_errors import expect_error
 from batchlab.course.settings import TINY_BERT
 from batchlab.course.startup import setup
@@ -35,6 +37,7 @@ from batchlab.pictures.tradeoff import show_tradeoff
 __all__ = [
     "TINY_BERT",
     "Batches",
+    "Clinic",
     "MaskedLMBatches",
     "align_tags",
     "audit",
@@ -52,6 +55,7 @@ __all__ = [
     "predict",
     "predict_torch",
     "prepare_for_flat",
+    "progress",
     "read_chats",
     "read_conll",
     "read_file",

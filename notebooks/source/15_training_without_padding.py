@@ -404,7 +404,7 @@ from transformers import DataCollatorWithFlattening, LlamaConfig, LlamaForCausal
 
 set_seed(0)
 small = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
-config = LlamaConfig(len(tokenizer), num_hidden_layers=2, initializer_range=0.2, **small)
+config = LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, initializer_range=0.2, **small)
 decoder = LlamaForCausalLM(config).eval().requires_grad_(False)
 
 prompts = [example["input_ids"] for example in examples[:4]]
