@@ -1,6 +1,7 @@
 """Puts every test on the sample and every notebook under strict nbval, unless --real is given."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -47,8 +48,9 @@ def pytest_collectstart(collector):
         def start_kernel_elsewhere():
             """nbval starts it beside the notebook, where a lesson would leave what it saves."""
             start_kernel()
-            folder = collector.config._tmp_path_factory.mktemp("lesson")
-            sent = collector.kernel.kc.execute(f"import os; os.chdir({str(folder)!r})", silent=True)
+            folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            collector.addfinalizer(folder.cleanup)
+            sent = collector.kernel.execute_cell_input(f"__import__('os').chdir({folder.name!r})")
             collector.kernel.await_idle(sent, timeout=60)
 
         collector.setup = start_kernel_elsewhere

@@ -45,6 +45,7 @@ SHOWN_BY = {
     "DistributedSampler": "shards['epoch 1'] == shards['epoch 2']",
     "Resuming mid-epoch": "torch.equal(*map(torch.cat, runs.values()))",
     'The text "NA"': ".isna().any()",
+    "With DataCollatorWithFlattening": "leaks.values()] == [False, False, True]",
     "A fine-tuned GPT-2": "not (output == END).any()",
     "The model continues": "imitates['prompt in the loss'] > imitates['answers only']",
     "The model skips": "skipped < 0.1",

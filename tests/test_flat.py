@@ -205,3 +205,14 @@ def test_what_cannot_be_flat_is_refused(tf):
         source("causal_lm", "flat", task="generate")
     with pytest.raises(ValueError, match="keras-hub.*layout='padded'"):
         batchlab.to_tf_dataset(source("tag", "flat"))
+
+
+@pytest.mark.parametrize("task", HEADS)
+def test_the_audit_passes_flat_batches_with_a_prepared_model(task):
+    model = prepare_for_flat(without_dropout(task))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+    report = batchlab.audit(to_dataloader(source(task, "flat")), tokenizer, model=model, task=task)
+    assert not {"packing-leak", "batch-changes-output", "sees-future", "wrong-mask"} & report.codes
+    assert "20 examples in 5 batches" in str(report) and "batch-changes" not in str(
+        report.unchecked
+    )

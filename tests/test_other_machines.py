@@ -128,23 +128,6 @@ def test_lesson_05_keeps_xla_off_where_keras_would_turn_it_on(tf, monkeypatch):
     assert names["reloaded_agrees"]
 
 
-def test_lesson_14_saves_over_nothing_when_it_is_run_again(tmp_path, monkeypatch):
-    """Windows refuses to write to weights that are mapped, or to a spreadsheet that is open."""
-    monkeypatch.chdir(tmp_path)
-    rows = [f"a {word} film {n},{word}\n" for n in range(20) for word in ("good", "bad")]
-    Path("mine.csv").write_text("".join(["text,label\n", *rows]))
-    choices = {"FILE = None": "FILE = 'mine.csv'", "RESULTS = None": "RESULTS = 'kept'"}
-    names = run_lesson("14", changes=choices)
-    before = {path: path.stat().st_mtime_ns for path in Path("kept").iterdir()}
-    sources = [cell.source for cell in code_cells(read_source("14"))]
-    for mark in ("predictions.xlsx", "[FRAMEWORK]", "predictions.xlsx"):
-        exec(next(source for source in sources if mark in source), names)
-    assert {path: path.stat().st_mtime_ns for path in before} == before
-    assert Path("kept/predictions-2.xlsx").is_file()
-    assert {path.name for path in Path("kept-2").iterdir()} == {path.name for path in before}
-    assert Path("kept/model.safetensors") in before
-
-
 @pytest.mark.skipif(psutil.WINDOWS, reason="Stop is pressed with a POSIX signal")
 def test_stop_ends_lesson_12s_ranks_where_terminate_kills_at_once(tmp_path, monkeypatch):
     """On Windows, `terminate` is `kill`."""

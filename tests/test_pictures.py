@@ -186,3 +186,25 @@ def test_alt_text_says_what_is_drawn(tokenizer):
     assert bars.get_label() == "B. Bars of share. x: 25%; y: 50%."
     order = batchlab.show_order({"short": [[3, 1], [2]], "long": [range(0, 100, 2)]}, title="C")
     assert "short: 3 1 | 2; long: on average 9, then 29, then 49," in order.get_label()
+
+
+def test_a_tradeoff_marks_the_medians_with_bars_to_the_extremes():
+    runs = {"$a$": ([1, 2, 9], [0.5, 0.1, 0.3]), "b": ([4], [0.7])}
+    figure = batchlab.show_tradeoff(runs, title="t", x="speed", y="score")
+    first, second = figure.axes[0].containers
+    assert [x[0].get_xydata().tolist() for x in (first, second)] == [[[2, 0.3]], [[4, 0.7]]]
+    across, up = (bars.get_segments()[0] for bars in first[2])
+    assert across[:, 0] == pytest.approx([1, 9]) and up[:, 1] == pytest.approx([0.1, 0.5])
+    assert {"$a$", "speed", "score"} <= set(words(figure))
+    with pytest.raises(ValueError, match="at least one value"):
+        batchlab.show_tradeoff({"a": ([], [1])}, title="t", x="x", y="y")
+
+
+def test_a_flat_batch_is_drawn_with_its_boundaries(tokenizer):
+    (batch,) = batchlab.Batches(
+        numbered([2, 3, 1]), pad_id=0, batch_size=3, order="sequential", layout="flat"
+    )
+    figure = batchlab.show_batch(batch, tokenizer)
+    assert colours(figure) == ["rrrrrr"] and "attention mask is wrong here" not in words(figure)
+    lines = figure.axes[0].collections[-1].get_segments()
+    assert {line[0, 0] for line in lines} >= {1.5, 4.5}

@@ -46,10 +46,17 @@ PRINTS = {
     "12": ("resumed with the very next batch", None),
     "13": ("# classes in a batch, on average", lambda classes: 24 <= classes <= 28),
     "14": ("0 duplicates left out; {'train': 5312, 'test': 1328}", None),
+    "15": ("loss from # to #", lambda first, last: 4.2 < first < 4.5 and last < first - 0.7),
+    "16": ("stopped after # tokens: *", lambda tokens: 2 <= tokens <= 8),
+    "17": ("797 chats; 3 left out as too long", None),
+    "18": ("16 answers, in the order of their prompts", None),
+    "19": ("100 batches; loss of the last: #\n*", lambda loss: 1 < loss < 6),
+    "20": ("train #\nvalidation #", lambda a, b: a + b == 6640 and 0.18 < b / 6640 < 0.22),
 }
 WRITES = {
     "04": ["sentiment-model/model.safetensors", "sentiment-model/tokenizer.json"],
     "05": ["messages.keras"],
+    "20": ["train.jsonl", "validation.jsonl"],
 }
 
 

@@ -10,7 +10,17 @@ from hypothesis import strategies as st
 
 from batchlab import Batches, MaskedLMBatches, to_dataloader
 from batchlab.batching.plan import ByCount
-from support import ORDERS, RELEASED_SHAPES, SHAPES, flat, numbered, plain, random_lengths, seeded, some_lengths
+from support import (
+    ORDERS,
+    RELEASED_SHAPES,
+    SHAPES,
+    flat,
+    numbered,
+    plain,
+    random_lengths,
+    seeded,
+    some_lengths,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS = numbered(random_lengths(41))

@@ -145,6 +145,9 @@ exercise.check(count_padding)
 # exercise.solution()
 
 # %% [markdown]
+# Each exercise that you pass is noted in a small file beside the notebooks. Run
+# `batchlab.progress()` in any lesson to see them all, with those still to do.
+#
 # ## Stopping, saving and coming back
 #
 # A notebook is two things. The file holds the cells and the outputs that they last gave. The

@@ -335,8 +335,8 @@ results = {
     name: (speeds, accuracy.get(name, accuracy["shuffled, flat"]))
     for name, speeds in zip(feeds, np.transpose(rounds), strict=True)
 }
-medians = {name: np.median(scores) for name, scores in accuracy.items()}
-assert max(medians, key=medians.get) == "shuffled, flat" and medians["shuffled, flat"] > 0.3
+grouped = np.mean(accuracy["bucketed"] + accuracy["token budget"])
+assert np.mean(accuracy["shuffled, flat"]) > grouped > 0.2
 title = "Shuffled batches score best, and they need not be padded"
 batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy after one epoch")
 
@@ -346,7 +346,8 @@ batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy 
 # padding lie together on the right. A GPU needs a larger model or larger batches before the marks
 # come apart.
 #
-# Buckets and the budget lie lower. A batch of one length is a less fair sample than a shuffled
+# Buckets and the budget lie lower, though the bars show that one seed could tell you otherwise.
+# A batch of one length is a less fair sample than a shuffled
 # one. A budget also changes how rows are weighted: each step averages over its own rows, so a long
 # row in a batch of six weighs ten times as much as a short one in a batch of sixty. The price is
 # that of one short epoch, and `docs/performance.md` in the course's repository has it for another

@@ -436,7 +436,8 @@ pad_chats = transformers.DataCollatorForSeq2Seq(gpt2)
 
 
 def show_three(pipeline, title, **options):
-    three = sorted(pipeline.dataset, key=lambda row: len(row["input_ids"]))[:75:25]
+    by_length = {len(row["input_ids"]): row for row in pipeline.dataset}
+    three = [by_length[length] for length in sorted(by_length)[:5:2]]
     batchlab.show_batch(pipeline.collate_fn(three), gpt2, title=title, **options)
 
 
@@ -544,6 +545,8 @@ prompt_clinic.check(12, case_12)
 # </details>
 
 # %% [markdown]
+# `batchlab.progress()`, in a new cell, shows which cases you have mended so far.
+#
 # ## Two tools to keep
 #
 # These two repairs come up often enough to have ready.

@@ -296,8 +296,8 @@ assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}
 
 # %% [markdown]
 # We take buckets, which work in both frameworks and save most of the padding. In a short run they
-# can cost accuracy, as lesson 10 showed, so try `order="shuffled"` as well. Before spending any
-# time on training, we audit the batches. A finding comes with its remedy, and lesson 13 explains
+# can cost accuracy, as lesson 10 showed, so try `order="shuffled"` as well, in PyTorch with
+# `layout="flat"`. Before spending any time on training, we audit the batches. A finding comes with its remedy, and lesson 13 explains
 # each.
 
 # %%

@@ -45,7 +45,7 @@ settings = batchlab.setup(frameworks=("torch",), models=["HuggingFaceTB/SmolLM2-
 # %% tags=["choices"]
 FILE = None  # such as "support.jsonl"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ROWS = 40  # conversations to train on
+ROWS = 64  # conversations to train on
 LAYERS = 4  # of the model's layers, how many of the last ones learn
 RESULTS = "my-chat-model"  # the folder for the model
 
@@ -251,7 +251,7 @@ def validation_loss(model):
 # Only the last `LAYERS` layers learn. The others need no gradients and no optimizer state, which
 # saves most of the memory and about half of the time.
 #
-# **Predict:** in about ten steps, which will the model learn: the form of our answers, or
+# **Predict:** in about fifteen steps, which will the model learn: the form of our answers, or
 # which team is right?
 
 # %% tags=["training"]
@@ -259,7 +259,7 @@ trained = False
 model = AutoModelForCausalLM.from_pretrained(CHECKPOINT, dtype=torch.float32).to(settings.device)
 model.requires_grad_(False).model.layers[-LAYERS:].requires_grad_(True)
 before = validation_loss(model)
-losses = batchlab.train_torch(model, batches, learning_rate=1e-3 / LAYERS**0.5)
+losses = batchlab.train_torch(model, batches, learning_rate=6e-4 / LAYERS**0.5)
 after = validation_loss(model)
 trained = True
 
@@ -348,10 +348,9 @@ batchlab.download_link(exported)
 
 # %% [markdown]
 # On our example it has the form, and it stops after one line. The teams are another matter:
-# there are 77, and it has seen fewer chats than that, so it repeats one or makes them up.
-# A manner takes dozens of examples,
-# and knowledge takes many more. For a fixed list of answers, lesson 14's classifier is the better
-# tool.
+# there are 77, and it has seen fewer chats than that, so it repeats one or makes them up. A manner
+# takes dozens of examples, and knowledge takes many more. For a fixed list of answers, lesson 14's
+# classifier is the better tool.
 
 # %% [markdown]
 # ## Take it home

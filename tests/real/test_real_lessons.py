@@ -25,8 +25,15 @@ FIGURES = {
     },
     "08": {"entity_f1": (0.25, 1), "all_o['padded to 128 with O']": (0.985, 0.995)},
     "09": {"cola_accuracy": (0.68, 0.70), "sst2_accuracy": (0.7, 1)},
-    "10": {"accuracy['shuffled']": (0.5, 1)},
+    "10": {"min(accuracy['shuffled, flat'])": (0.5, 1), "grouped": (0.45, 1)},
     "11": {"packed_share": (0.95, 1), "max(gaps.values())": (0, 1e-5)},
+    "14": {"accuracy": (0.65, 1)},
+    "15": {"loss_gap": (0, 1e-5), "second_draft": (0, 1e-4)},
+    "16": {"stopped": (0.9, 1), "right['causal']": (0.3, 1), "right['two-way blocks']": (0, 0.2)},
+    "17": {"same['limit 256']": (0.15, 0.4), "same['limit 512']": (0, 0.02)},
+    "18": {"logit_gap": (0, 1e-3), "moved": (0.1, 1)},
+    "19": {"exact[True]": (0.6, 1)},
+    "20": {"np.mean([x.startswith('Passed to: ') and x.endswith('.') for x in replies])": (1, 1)},
 }
 
 

@@ -47,7 +47,10 @@ class Pass:
         if not self.batches:
             return "nothing"
         extent = "to the end" if self.ended else "up to the limit"
-        return f"{len(self.keys):,} examples in {len(self.batches):,} batches ({extent})"
+        examples = f"{len(self.keys):,} example{'s' * (len(self.keys) != 1)}"
+        return (
+            f"{examples} in {len(self.batches):,} batch{'es' * (len(self.batches) > 1)} ({extent})"
+        )
 
 
 @dataclass

@@ -64,7 +64,7 @@ def show_batch(
 
     row_height = 0.16 if shown <= 16 else 0.07
     if with_text:
-        row_height = 0.34 if view.token_labels is None else 0.48
+        row_height = 0.34 if view.token_labels is None else 0.64 if view.task in WRITING else 0.48
     heights = [row_height * shown] * len(sides)
     heights += [transcript.LINE_INCHES * text.lines] if text else []
     inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
@@ -74,8 +74,6 @@ def show_batch(
         _draw_grid(panel, side, shown, width)
         if with_text:
             _write_tokens(panel, side, shown, width, tokenizer, label_names)
-    if not (with_text or text):
-        panels[-1].set_xlabel("position (tokens, which max_tokens= would write out)")
     if not view.packed and (names := _row_labels(view, label_names)) and shown <= 16:
         right = panels[0].secondary_yaxis("right")
         right.set_yticks(range(shown), names[:shown], fontsize=8, parse_math=False)
@@ -213,10 +211,11 @@ def _write_tokens(
 ) -> None:
     labels = None if side.name else side.view.token_labels
     room = 9 if width > 11 else 12
+    tall = labels is None or side.view.task in WRITING
 
     def write(row: float, column: int, text: str, **style: Any) -> None:
         text = text if len(text) <= LONGEST_WORD + 3 else text[:LONGEST_WORD] + "…"
-        if len(text) > room + 1 and labels is None:  # two lines, rather than tiny letters
+        if len(text) > room + 1 and tall:  # two lines, rather than tiny letters
             text = f"{text[: len(text) // 2]}\n{text[len(text) // 2 :]}"
         size = min(8.5, 6.9 * room / max(1, *map(len, text.split("\n"))))
         place = {"ha": "center", "va": "center", "color": "black", "parse_math": False}
@@ -224,7 +223,7 @@ def _write_tokens(
 
     for row, column in np.ndindex(rows, side.kinds.shape[1]):
         token, label = cell_words(side, row, column, tokenizer, names)
-        write(row - 0.17 * (labels is not None), column, token)
+        write(row - 0.22 * (labels is not None), column, token)
         if label is not None:
             write(row + 0.22, column, label, fontstyle="italic")
 
