@@ -11,7 +11,7 @@ import psutil
 
 from tools.execution import STORED, execute, lesson_paths, read_lesson
 
-SECONDS, GIGABYTES, TOTAL_SECONDS = 120, 4, 15 * 60
+SECONDS, GIGABYTES, TOTAL_SECONDS = 120, 4, 22 * 60
 
 
 def memory_of_children() -> int:

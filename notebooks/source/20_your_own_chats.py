@@ -39,14 +39,14 @@ settings = batchlab.setup(frameworks=("torch",), models=["HuggingFaceTB/SmolLM2-
 # ## The one cell to change
 #
 # `FILE` is a JSON or JSONL file with one conversation a row. On Colab, upload it in the side panel
-# first. `ROWS` and `LAYERS` keep this run within a minute on a laptop. For a real run, raise both:
+# first. `ROWS` and `LAYERS` keep this run within two minutes on a laptop. For a real run, raise both:
 # the model has 30 layers. After a change here, run every cell below again.
 
 # %% tags=["choices"]
 FILE = None  # such as "support.jsonl"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ROWS = 64  # conversations to train on
-LAYERS = 4  # of the model's layers, how many of the last ones learn
+ROWS = 48  # conversations to train on
+LAYERS = 12  # of the model's layers, how many of the last ones learn
 RESULTS = "my-chat-model"  # the folder for the model
 
 # %% [markdown]
@@ -249,9 +249,9 @@ def validation_loss(model):
 
 # %% [markdown]
 # Only the last `LAYERS` layers learn. The others need no gradients and no optimizer state, which
-# saves most of the memory and about half of the time.
+# saves both memory and time.
 #
-# **Predict:** in about fifteen steps, which will the model learn: the form of our answers, or
+# **Predict:** in about a dozen steps, which will the model learn: the form of our answers, or
 # which team is right?
 
 # %% tags=["training"]
@@ -259,7 +259,7 @@ trained = False
 model = AutoModelForCausalLM.from_pretrained(CHECKPOINT, dtype=torch.float32).to(settings.device)
 model.requires_grad_(False).model.layers[-LAYERS:].requires_grad_(True)
 before = validation_loss(model)
-losses = batchlab.train_torch(model, batches, learning_rate=6e-4 / LAYERS**0.5)
+losses = batchlab.train_torch(model, batches, learning_rate=min(1e-3, 6e-3 / LAYERS))
 after = validation_loss(model)
 trained = True
 
