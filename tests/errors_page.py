@@ -43,6 +43,6 @@ def section_of(entry):
         if cell.cell_type == "markdown":
             current = [current, *re.findall("^## (.+)", cell.source, re.M)][-1]
         elif current == heading:
-            code += cell.source + "\n"
+            code += re.sub("^%%writefile.*", "", cell.source) + "\n"
             printed += " ".join(output.get("text", "") for output in cell.outputs) + "\n"
     return code, printed

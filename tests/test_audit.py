@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 import batchlab
 from batchlab import Batches, audit
 from batchlab.auditing import FAULTS
-from batchlab.batch.arrays import KERAS_NAMES
+from batchlab.batch.arrays import KERAS_NAMES, as_arrays
 from support import numbered, plain
 from test_audit_of_text import TWINS as TEXT_TWINS
 
@@ -315,3 +315,12 @@ def test_bad_input(tokenizer):
         audit(next(HEALTHY()), tokenizer)
     with pytest.raises(ValueError, match="input_ids or token_ids"):
         audit(["some text"], tokenizer)
+
+
+def test_keras_hub_s_listed_targets_are_read_where_they_lie(tokenizer, prose, tf):
+    def windows():
+        return batchlab.MaskedLMBatches(prose[:200], tokenizer, batch_size=8, length=64)
+
+    assert audit(batchlab.to_tf_dataset(windows()), tokenizer).codes == set()
+    (listed, *_), (laid_over, *_) = batchlab.to_tf_dataset(windows()), windows()
+    assert (as_arrays(as_arrays(listed))["labels"] == laid_over["labels"]).all()

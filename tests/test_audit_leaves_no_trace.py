@@ -117,11 +117,13 @@ def test_a_stateful_loader_that_is_about_to_resume_still_does(tokenizer):
 
 
 def test_training_gives_the_same_losses(tokenizer):
+    unframed = "wrong-tokenizer"  # the ids are made up
+
     def losses(look):
         model = small_model("bert", "classify", pad_token_id=0).train()
         collate = transformers.DataCollatorWithPadding(tokenizer)
         loader = DataLoader(examples("classify"), 2, shuffle=True, collate_fn=collate)
-        assert not look or audit(loader, tokenizer, model=model).ok
+        assert not look or audit(loader, tokenizer, model=model, ignore=unframed).ok
         return batchlab.train_torch(model, loader, learning_rate=1e-3, epochs=2)
 
     assert losses(look=True) == losses(look=False)

@@ -88,7 +88,8 @@ def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(
         handle.press("Home")
         expect(explorer.locator(".widget-readout")).to_have_text("1")
         expect(picture).not_to_have_attribute("src", drawn)
-        assert height(picture.get_attribute("src")) < height(drawn) / 2
+        expect(picture).to_have_attribute("alt", re.compile("A grid of 1 by 128"))
+        assert height(picture.get_attribute("src")) < height(drawn)
 
         exercise = cell_with(page, "def round_up_width")
         verdict = exercise.locator(".jp-OutputArea")

@@ -66,7 +66,14 @@ def with_labels(value):
 
 # Each changes the remedy's cell: the case, the old text, the new, and what the learner is told.
 NO_REPAIRS = {
-    "no O tags": (4, *with_labels("b['labels'].masked_fill(b['labels'] == 0, -100)"), "own labels"),
+    "no O tags": (4, *with_labels("b['labels'].masked_fill(b['labels'] == 0, -100)"), "no-targets"),
+    "no O tags beside an entity": (
+        4,
+        *with_labels(
+            "b['labels'].masked_fill((b['labels'] == 0) & (b['labels'] > 0).any(1, True), -100)"
+        ),
+        "own labels",
+    ),
     "no tags": (4, *with_labels("b['labels'] * 0 - 100"), "no-targets"),
     "a buffer of 200": (5, "shuffle(800", "shuffle(200", "stored order"),
     "one row a batch": (5, "padded_batch(8)", "padded_batch(1)", "batch size is now 1"),

@@ -67,7 +67,7 @@ def test_each_entry_has_a_cause_and_a_remedy():
 def test_the_courses_own_messages_are_quoted_as_they_are(monkeypatch):
     monkeypatch.setattr(libraries, "_unfinished", {"torch"})
     with pytest.raises(RuntimeError) as raised:
-        libraries.refuse_half_imported()
+        libraries.refuse_half_imported(())
     assert any(f"RuntimeError: {raised.value}".startswith(message) for message in MESSAGES)
     cells = [cell for path in lesson_paths() for cell in read_lesson(path.name[:2]).cells]
     said = re.findall(r'assert \w+, "(.*training cell.*)"', "\n".join(c.source for c in cells))

@@ -155,7 +155,8 @@ def test_unbatched_rows_for_a_fitted_model(tf):
     import keras
 
     rows = tf.data.Dataset.from_tensor_slices((np.ones((8, 4), "float32"), np.zeros(8, "int32")))
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+    inputs = keras.Input((4,))
+    model = keras.Model(inputs, keras.layers.Dense(2)(inputs))
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(rows.batch(4), verbose=0, shuffle=False)
     with pytest.raises(ValueError) as raised:

@@ -32,7 +32,7 @@ def without_dropout(task, family=None, **options):
     return model
 
 
-def source(task, layout, **options):
+def source(task, layout, /, **options):
     return Batches(examples(task, LENGTHS), pad_id=PAD, batch_size=4, layout=layout, **options)
 
 

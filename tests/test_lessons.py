@@ -32,12 +32,11 @@ def test_a_lesson_has_every_part(number):
     outputs = [output for cell in code for output in cell.outputs]
     (setup,) = tagged(notebook, "setup")
     assert setup is code[0]
-    assert (
-        setup.source.split("frameworks")[0]
-        == read_lesson("00").cells[1].source.split("frameworks")[0]
-    )
+    common, _, arguments = setup.source.partition("batchlab.setup(")
+    assert common == read_lesson("00").cells[1].source.partition("batchlab.setup(")[0]
+    assert arguments.lstrip().startswith("frameworks")
     assert re.search(r"About \d+ minutes", prose) and "**Predict:**" in prose
-    assert prose.count("<details>") == 3
+    assert prose.count("<details><summary>Answer") == 3
     assert len(tagged(notebook, "exercise")) in ((1,) if number == "00" else (2, 3))
     pictures = [output for output in outputs if "image/png" in output.get("data", {})]
     assert pictures and all(picture.metadata["image/png"]["alt"] for picture in pictures)

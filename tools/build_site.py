@@ -21,7 +21,7 @@ THEME = ROOT / "tools" / "site_theme"
 
 def navigation(readme: str) -> str:
     """The docs follow the README's table, and Sphinx fails on a page that it leaves out."""
-    docs = re.findall(r"^\|.*?\]\(((?:docs|data)/\w+)\.md\)", readme, re.MULTILINE)
+    docs = re.findall(r"^\|.*?\]\(((?:docs|data)/[\w-]+)\.md\)", readme, re.MULTILINE)
     lessons = [f"notebooks/{lesson.stem}" for lesson in lesson_paths()]
     return "".join(
         "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```\n"])

@@ -24,6 +24,8 @@ def test_a_real_checkpoint(checkpoint, task):
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     messages = batchlab.load_corpus("intents")["train"].shuffle(seed=0)[:5]
     ids = tokenizer(messages["text"], truncation=True, max_length=24)["input_ids"]
+    if task == "causal_lm":
+        ids = [[*row, tokenizer.eos_token_id] for row in ids]
     rows = Dataset.from_dict(
         {"input_ids": ids, "labels": ids if task == "causal_lm" else messages["label"]}
     )

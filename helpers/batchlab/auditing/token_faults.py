@@ -51,7 +51,9 @@ def _lengths(view: View, _: Expectations) -> Figures:
     decoder = decoder_side(view)
     has_prompts = view.task == "causal_lm" and view.labelled.sum() < 0.9 * view.real.sum()
     windows = view.task in RUNNING_TEXT and not (has_prompts and view.labelled.any())
-    return view.lengths, decoder.lengths if decoder else np.empty(0, int), windows
+    # Padding with another tokenizer's id looks like text, and would end every row at one width.
+    lengths = view.lengths if view.token_mask is None else per_example(view, view.token_mask)
+    return lengths, decoder.lengths if decoder else np.empty(0, int), windows
 
 
 def _truncated(

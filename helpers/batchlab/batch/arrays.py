@@ -58,6 +58,8 @@ def as_arrays(batch: Any) -> Batch:
             arrays["labels"] = np.where(weights != 0, arrays["labels"], IGNORED)
     if "mask_positions" in arrays and "labels" in arrays:
         arrays["labels"] = _labels_per_token(arrays)
+        # Each label now lies at its own position, and must stay there if these are read again.
+        arrays["mask_positions"] = np.indices(arrays["input_ids"].shape)[-1]
     return arrays
 
 
