@@ -5,7 +5,7 @@ import inspect
 import json
 
 import batchlab
-from support import ORDERS, SHAPES, numbered, plain, random_lengths
+from support import ORDERS, RELEASED_SHAPES, numbered, plain, random_lengths
 
 
 def signatures(names):
@@ -50,7 +50,7 @@ def digests(tokenizer):
         )
         for name, rows in datasets.items()
         for order in ORDERS
-        for shape in SHAPES
+        for shape in RELEASED_SHAPES
         for ranks in ({}, {"rank": 0, "world_size": 3})
     }
     for order in ORDERS[:2]:

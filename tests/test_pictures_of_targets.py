@@ -90,7 +90,7 @@ def test_tokens_that_are_left_out_are_counted(gpt2, tokenizer):
     assert len(written(figure)) == 50 and "first 50 of 600" in figure.axes[-1].get_xlabel()
     assert len(grids(figure)[0][0]) == 300
     wide = {"input_ids": np.full((8, 30), 2143)}
-    assert "max_tokens" in show_batch(wide, tokenizer).axes[0].get_xlabel()
+    assert written(show_batch(wide, tokenizer)) == []
     assert written(show_batch(wide, tokenizer, max_tokens=999)) == ["film"] * 240
 
 

@@ -39,7 +39,7 @@ PRINTS = {
     "05": ("\n".join([EPOCH] * 3), learns),
     "06": ("both frameworks get the same batches", None),
     "07": ("556 examples in 70 batches", None),
-    "08": ("1500 sentences", None),
+    "08": ("1500 sentences\n31978 of 31978 words have a label", None),
     "09": ("torch.Size([64, #])", lambda width: 12 <= width <= 48),  # padded to 128 it would fail
     "10": ("95% real tokens", None),
     "11": ("32 examples in 9 rows", None),

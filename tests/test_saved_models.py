@@ -54,9 +54,10 @@ def test_each_row_gets_what_it_gives_alone_beside_its_own_cells(tmp_path, tokeni
     facts = {"scale": (250, 40)} if task == "regress" else {"label_names": NAMES}
     save_model(tmp_path / "a" / "b", model, tokenizer, task=task, max_length=6, **facts)
     found = label_rows(load_model(tmp_path / "a" / "b"), table_of(tmp_path, TEXTS))
-    assert list(found)[:4] == ["row", "score (in the file)", "text", "predicted"]
+    theirs = "score" if task == "regress" else "score (in the file)"  # beside the model's score
+    assert list(found)[:4] == ["row", theirs, "text", "predicted"]
     assert (found["row"], found["text"]) == ([4, 5, 6, 7], TEXTS)
-    assert found["score (in the file)"] == ["000", "001", "002", "003"]
+    assert found[theirs] == ["000", "001", "002", "003"]
 
     logits = torch.stack([alone(model, tokenizer, text, 6) for text in TEXTS])
     if task == "regress":

@@ -285,10 +285,15 @@ ways = {
     "packed": {"layout": "packed", "row_length": max_length},
 }
 common = {"tokenizer": tokenizer, "task": task}
-padding = {}
-for name, options in ways.items():
+
+
+def padding_share(options):
     epoch = batchlab.Batches(train_rows, batch_size=32, **common, **options)
-    padding[name] = np.mean(np.concatenate([batch["input_ids"].ravel() for batch in epoch]) == 0)
+    ids = np.concatenate([batch["input_ids"].ravel() for batch in epoch])
+    return np.mean(ids == tokenizer.pad_token_id)
+
+
+padding = {name: padding_share(options) for name, options in ways.items()}
 batchlab.show_bars(
     padding, title="What each way spends on padding", x="share of cells", form="{:.0%}"
 )
@@ -297,8 +302,8 @@ assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}
 # %% [markdown]
 # We take buckets, which work in both frameworks and save most of the padding. In a short run they
 # can cost accuracy, as lesson 10 showed, so try `order="shuffled"` as well, in PyTorch with
-# `layout="flat"`. Before spending any time on training, we audit the batches. A finding comes with its remedy, and lesson 13 explains
-# each.
+# `layout="flat"`. Before spending any time on training, we audit the batches. A finding comes with
+# its remedy, and lesson 13 explains each.
 
 # %%
 batches = batchlab.Batches(train_rows, batch_size=32, order="bucketed", **common)

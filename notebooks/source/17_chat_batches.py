@@ -274,10 +274,11 @@ batchlab.show_batch(
 # %%
 answers = [np.flatnonzero(np.array(row["labels"]) != -100) for row in examples]
 first, last = np.array([(places[0], places[-1]) for places in answers]).T
-lost = {}
-for limit in (128, 256, 512):
-    lost[f"at {limit}: the end of the answer"] = np.mean(last >= limit)
-    lost[f"at {limit}: the whole answer"] = np.mean(first >= limit)
+lost = {
+    f"at {limit}: {part}": np.mean(places >= limit)
+    for limit in (128, 256, 512)
+    for part, places in {"the end of the answer": last, "the whole answer": first}.items()
+}
 batchlab.show_bars(
     lost, title="The answer goes first", x="share of rows that lose it", form="{:.1%}"
 )

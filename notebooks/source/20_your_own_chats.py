@@ -70,12 +70,18 @@ import tempfile
 
 intents = batchlab.load_corpus("intents")["train"]
 teams = [name.replace("_", " ") for name in intents.features["label"].names]
-speakers, rows = ["system", "human", "gpt", "human", "gpt"], []
-for n, row in enumerate(intents.shuffle(seed=0).select(range(160))):
-    texts = ["Route the message.", row["text"], f"Passed to: {teams[row['label']]}."]
-    for said in [texts, [*texts, "Thanks.", "Any time."]][: 1 + (n % 3 == 0)]:
-        rows.append([{"from": who, "value": x} for who, x in zip(speakers, said, strict=False)])
 
+
+def saved_chats(row, twice):
+    said = [("system", "Route the message."), ("human", row["text"])]
+    said += [("gpt", f"Passed to: {teams[row['label']]}.")]
+    said += [("human", "Thanks."), ("gpt", "Any time.")]
+    turns = [{"from": who, "value": text} for who, text in said]
+    return [turns[:3], turns] if twice else [turns[:3]]
+
+
+customers = intents.shuffle(seed=0).select(range(160))
+rows = [chat for n, row in enumerate(customers) for chat in saved_chats(row, twice=n % 3 == 0)]
 scratch = tempfile.TemporaryDirectory()
 example = Path(scratch.name) / "support.jsonl"
 example.write_text("\n".join(json.dumps({"conversations": turns}) for turns in rows))
@@ -327,9 +333,10 @@ def replies_to(prompts):
 
 
 prompts = [chat[:-1] if chat[-1]["role"] == "assistant" else chat for chat in new["messages"]]
-asked = {"row": list(new["row"])}
-for name in new.features.get("cells", ()):  # a spreadsheet's cell holds about 32,000 characters
-    asked[f"{name} (in the file)"] = [cells[name][:30_000] for cells in new["cells"]]
+asked = {"row": list(new["row"])} | {
+    f"{name} (in the file)": [cells[name][:30_000] for cells in new["cells"]]
+    for name in new.features.get("cells", ())  # a spreadsheet's cell holds about 32,000 characters
+}
 asked["last message"] = [prompt[-1]["content"][:30_000] for prompt in prompts]
 
 # %% tags=["alone", "nbval-ignore-output"]
