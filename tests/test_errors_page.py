@@ -84,7 +84,7 @@ def test_each_link_opens_the_section_that_it_names(site):
         number, heading, _ = entry.lesson.groups()
         path, _, anchor = link["href"].partition("#")
         assert path == f"../notebooks/{lesson_paths(number)[0].stem}.html"
-        assert parsed(path).find(id=anchor).h2.text.removesuffix("¶") == heading
+        assert parsed(path).find(id=anchor).h2.text.removesuffix("¶") == heading.replace("`", "")
 
 
 def with_other_numbers(text):

@@ -21,7 +21,7 @@ LABELS = {
     "multi_label": [["warm"], ["cool", "leaf"], ["cool"], []],
     "regress": [250.5, 300, 400, 120],
 }
-SHORT = {"min(10, -(-200 // len(batches)))": "14", "2 * settings.learning_rate": "2e-3"}
+SHORT = {"min(10, -(-200 // len(batches)))": "30", "2 * settings.learning_rate": "2e-3"}
 
 
 @pytest.fixture(autouse=True)

@@ -219,7 +219,7 @@ from datasets import Dataset
 def batches_of(split, count):
     whole = [x for x in split if len(tokenizer.apply_chat_template(x)["input_ids"]) <= max_length]
     columns = batchlab.encode_chats(whole[:count], tokenizer, max_length=max_length)
-    options = {"task": "causal_lm", "max_tokens": max(256, max_length), "order": "bucketed"}
+    options = {"task": "causal_lm", "max_tokens": max(256, max_length)}
     return batchlab.Batches(Dataset.from_dict(columns), tokenizer=tokenizer, **options)
 
 
