@@ -17,6 +17,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     option = config.option
+    if getattr(option, "numprocesses", None):  # the workers inherit these, and take a core each
+        for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+            os.environ.setdefault(name, "1")
     if option.real:
         source = os.environ.get("BATCHLAB_DATA", "").strip()
         if source == "sample":

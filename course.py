@@ -26,6 +26,7 @@ OLDEST_MACOS = 14  # the pinned PyTorch has no build for an older one
 # Windows allows a path of 259 characters. PyTorch's longest takes 171, and TensorFlow's 163.
 ROOM_FOR_FOLDER = 259 - len("\\.venv\\Lib\\site-packages\\") - 171
 LONG_PATHS = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
+QUICK = ["--quick", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 
 class CourseError(Exception):
@@ -209,8 +210,8 @@ def main() -> int:
         return run_module("batchlab", "lab", str(options.folder.resolve()), *others)
     if options.job == "test":
         device = ["--device", options.device] if options.device else []
-        which = "--real" if options.real else "--quick" if options.quick else "--nbval"
-        return run_module("pytest", which, *device, *others)
+        which = ["--real"] if options.real else QUICK if options.quick else ["--nbval"]
+        return run_module("pytest", *which, *device, *others)
     print("The course is installed.")
     return 0
 

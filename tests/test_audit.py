@@ -142,6 +142,7 @@ def test_one_shot_and_split_leak(wrap, tokenizer):
         assert report.codes == codes and f"{shared} of {120 + shared} distinct" in str(report)
 
 
+@pytest.mark.slow
 def test_an_endless_pipeline_ends_and_is_judged_by_the_epochs_inside_it(wrap, tokenizer):
     def for_ever(make):
         return lambda: (batch for _ in itertools.count() for batch in make())

@@ -302,6 +302,7 @@ def from_trl(folder, rows, **settings):
         ({"max_length": 76}, {"truncated"}),
     ],
 )
+@pytest.mark.slow
 def test_pipelines_from_trl(settings, codes, tmp_path):
     rows = Dataset.from_list([{"prompt": chat[:1], "completion": chat[1:]} for chat in CHATS])
     report = from_trl(tmp_path, rows, **settings)

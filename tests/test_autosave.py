@@ -10,6 +10,7 @@ import pytest
 from batchlab.course.cli import AUTOSAVE_SECONDS
 from tools.serving import PATIENCE_SECONDS, running_lab
 
+pytestmark = pytest.mark.slow
 LAB = [sys.executable, "-m", "batchlab", "lab", "--LabApp.news_url=None"]
 LAB += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
 LAB += ["--LabApp.extension_manager=readonly"]

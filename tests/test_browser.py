@@ -14,10 +14,13 @@ import batchlab
 import course
 from tools.serving import running_lab
 
-pytestmark = pytest.mark.skipif(
-    Path(sys.prefix).resolve() != course.VENV.resolve(),
-    reason="course.py would install a .venv; run this through python3 course.py test",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        Path(sys.prefix).resolve() != course.VENV.resolve(),
+        reason="course.py would install a .venv; run this through python3 course.py test",
+    ),
+]
 HINT = batchlab.exercise("round_up_width")._hint[:40]
 OPTIONS = [
     "--LabApp.news_url=None",  # or the server asks the web for news and updates

@@ -11,6 +11,8 @@ from support import python
 from tools.execution import lesson_paths
 from tools.serving import running_lab
 
+pytestmark = pytest.mark.slow
+
 
 def test_copy_clears_outputs_and_never_overwrites(tmp_path, capsys):
     assert main(["copy", str(tmp_path)]) == 0

@@ -8,6 +8,7 @@ from batchlab.course.bundled import SAMPLE
 from fake_hub import DOWN, LIMITED, failing, like_the_hub
 from support import python
 
+pytestmark = pytest.mark.slow
 HUB_ID = "legacy-datasets/banking77"
 LOAD = "import batchlab; print(batchlab.load_corpus('intents')['train'].features['label'].names[0])"
 

@@ -113,6 +113,7 @@ def machine_for(adapt, tokenizer):
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.slow
 def test_any_history(adapter, tokenizer, request):
     if adapter == "tf.data":
         request.getfixturevalue("tf")

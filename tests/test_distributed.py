@@ -10,6 +10,8 @@ import torch
 from support import numbered, random_lengths
 from tools.distributed import launcher, run_and_kill, same_weights, training_processes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def torchrun(tmp_path, monkeypatch):

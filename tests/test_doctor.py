@@ -5,6 +5,8 @@ import pytest
 import batchlab
 from batchlab.course import doctor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def quick_probes(monkeypatch):

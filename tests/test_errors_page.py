@@ -11,6 +11,7 @@ from batchlab.course import libraries
 from errors_page import ENTRIES, IN_LESSONS, PAGE, SILENT, section_of
 from tools.execution import lesson_paths, read_lesson
 
+pytestmark = pytest.mark.slow
 UNFINISHED = "Not finished: run the training cell again"
 # Whole messages as Python and the libraries word them, with the entry that each is to find.
 MESSAGES = {

@@ -18,6 +18,7 @@ from errors_page import ENTRIES, IN_LESSONS, SILENT, section_of
 from tools.build_lessons import read_source
 from tools.cell_names import code_cells, readers, tags_of
 
+pytestmark = pytest.mark.slow
 # The start of each silent symptom, and the words of the assertion that shows its fault.
 SHOWN_BY = {
     "Predictions change with": "unmasked[1] > 0.1",

@@ -159,6 +159,7 @@ def test_a_prepared_model_is_otherwise_the_stock_one(tmp_path):
     ("family", "task", "lora"),
     [("roberta", "classify", False), ("bert", "tag", False), ("llama", "causal_lm", True)],
 )
+@pytest.mark.slow
 def test_trainer_takes_the_same_steps_with_accumulation(family, task, lora, tmp_path):
     options = {"gradient_accumulation_steps": 2, "logging_steps": 1, "save_strategy": "no"}
     arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, **options)

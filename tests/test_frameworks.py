@@ -83,6 +83,7 @@ def test_the_masked_lm_loss_is_the_stock_models_in_both_frameworks(tf, tokenizer
     assert np.average(each, weights=weights) == pytest.approx(stock, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_model_in_a_folder_trains_in_keras_and_saves(tf, tmp_path):
     import keras
 

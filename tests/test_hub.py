@@ -3,10 +3,13 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import batchlab
 from fake_hub import DOWN, LIMITED, failing, like_the_hub
 from support import python
 
+pytestmark = pytest.mark.slow
 LESSON = """
 import batchlab
 settings = batchlab.setup()

@@ -67,6 +67,7 @@ def test_changed_dependencies_are_installed(pip, tmp_path):
     assert course.main() == 0 and not pip
 
 
+@pytest.mark.slow
 def test_half_an_environment_is_made_again(tmp_path, monkeypatch):
     python = tmp_path / course.PYTHON.relative_to(course.VENV)
     course.venv.create(tmp_path, with_pip=False)
@@ -159,8 +160,8 @@ def test_a_deep_folder_on_windows_is_refused_before_any_download(machine, monkey
     assert course.main() == 0
 
 
-@pytest.mark.parametrize(("given", "passed"), [([], "--nbval"), (["--quick"], "--quick")])
+@pytest.mark.parametrize(("given", "passed"), [([], ["--nbval"]), (["--quick"], course.QUICK)])
 def test_what_pytest_is_given(machine, monkeypatch, given, passed):
     monkeypatch.setattr(course, "run_module", lambda *arguments: arguments)
     sys.argv[1:] = ["test", *given, "-x"]
-    assert course.main() == ("pytest", passed, "-x")
+    assert course.main() == ("pytest", *passed, "-x")

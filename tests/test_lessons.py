@@ -85,6 +85,7 @@ def test_every_exercise_is_in_a_lesson_and_passes_with_its_solution(tmp_path, ca
     ("stored", "changed", "status"),
     [("≈ 0.5", "≈ 0.7", 0), ("(16, 128)", "(16, 127)", 1), ("42.7%", "42.8%", 1)],
 )
+@pytest.mark.slow
 def test_nbval_fails_on_a_changed_output_unless_it_is_marked_as_varying(
     tmp_path, stored, changed, status
 ):

@@ -21,6 +21,7 @@ from support import python
 from tools.build_lessons import read_source
 from tools.cell_names import code_cells
 
+pytestmark = pytest.mark.slow
 USE = f"""
 import batchlab
 settings = batchlab.setup(frameworks=("tensorflow", "torch"), models={LANGUAGE_MODELS})

@@ -21,6 +21,7 @@ from tools.build_lessons import read_source
 from tools.cell_names import code_cells, tags_of
 from tools.distributed import launcher, training_processes
 
+pytestmark = pytest.mark.slow
 SHORT_04 = {
     'reviews["train"], 10_000)': 'reviews["train"], 320)\n'
     'reviews["validation"] = settings.subset(reviews["validation"], 64)'

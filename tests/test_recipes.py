@@ -10,6 +10,7 @@ from support import python
 from tools.build_lessons import read_source
 from tools.execution import lesson_paths
 
+pytestmark = pytest.mark.slow
 SHAPES = (
     "{'input_ids': (16, #), 'token_type_ids': (16, #), 'attention_mask': (16, #), 'labels': (16,)}"
 )

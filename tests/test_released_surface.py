@@ -56,6 +56,7 @@ def test_exercises_settings_corpora_and_codes_keep_their_names():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_commands_keep_their_options(command):
     result = python(*command.split(), "--help")
     assert result.returncode == 0 and set(COMMANDS[command]) <= set(

@@ -85,6 +85,7 @@ def test_deleting_the_hash_gives_help_after_the_set_up_cell_alone(number, call, 
             assert capsys.readouterr().out.endswith(f"not attempted yet.\n{expected}")
 
 
+@pytest.mark.slow
 def test_the_trial_finds_each_kind(tmp_path):
     cells = [
         "import mmap, pathlib, time\nrows = [1, 2]\nready = False",
@@ -107,5 +108,6 @@ def test_the_trial_finds_each_kind(tmp_path):
     assert "cell 7, at once: saved over" in found
 
 
+@pytest.mark.slow
 def test_lesson_01_passes_the_trial(tmp_path):
     assert trial(read_source("01"), tmp_path) == []

@@ -18,6 +18,7 @@ TEXTS = {
 }
 
 
+@pytest.mark.slow
 def test_the_script_writes_the_committed_sample(tmp_path):
     assert python(SAMPLE / "make_sample.py", tmp_path).returncode == 0
     files = [path for path in tmp_path.rglob("*.*") if path.is_file()]

@@ -18,6 +18,7 @@ def test_setup_seeds_and_reports():
     assert learning_rate_for(768) == 3e-5
 
 
+@pytest.mark.slow
 def test_a_torch_lesson_leaves_tensorflow_unimported():
     code = "import batchlab, sys; batchlab.setup(); print('tensorflow' in sys.modules)"
     assert python("-c", code).stdout.strip() == "False"
@@ -63,6 +64,7 @@ def test_a_folder_that_holds_no_bert(monkeypatch, tmp_path):
         batchlab.setup()
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_downloaded(serve, tmp_path):
     hub = serve(lambda _: (404, {}, b""))
     result = python("-c", "import batchlab; batchlab.setup()", HF_ENDPOINT=hub, HF_HOME=tmp_path)

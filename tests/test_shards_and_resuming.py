@@ -83,6 +83,7 @@ def make(request, tokenizer):
     + [(n, "fork", p) for n in (1, 3) for p in (False, True)]
     + [(1, "spawn", False), (3, "spawn", True)],
 )
+@pytest.mark.slow
 def test_workers_change_nothing(make, workers, start, persistent):
     if start == "fork" and "fork" not in multiprocessing.get_all_start_methods():
         pytest.skip("this system cannot fork")
@@ -112,6 +113,7 @@ def test_resuming_goes_on_with_the_very_next_batch(order, shape, lengths, stop, 
 
 @pytest.mark.parametrize("stateful", [False, True])
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+@pytest.mark.slow
 def test_a_loader_counts_what_was_consumed(make, stateful, workers, persistent):
     reference = make()
     expected, steps = [batch for _ in range(4) for batch in plain(reference)], len(reference)

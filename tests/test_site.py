@@ -14,6 +14,7 @@ from batchlab.course.lessons import copy_lessons, exercise_name
 from tools import build_site
 from tools.execution import ROOT, lesson_paths, read_lesson
 
+pytestmark = pytest.mark.slow
 NUMBERS = [path.name[:2] for path in lesson_paths()]
 PNG = base64.b64encode((ROOT / "docs" / "batch.png").read_bytes()).decode()
 

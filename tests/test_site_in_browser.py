@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tools.execution import lesson_paths, read_lesson
 
+pytestmark = pytest.mark.slow
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
 # What is wider than the screen, and is in no box that scrolls sideways.
 OUT_OF_REACH = """() => [...document.querySelectorAll("article *")].filter((element) => {

@@ -15,6 +15,7 @@ from tools.execution import ROOT, lesson_paths
 from tools.website.colab import checked_links
 from tools.website.replacing import MANIFEST, replace_site
 
+pytestmark = pytest.mark.slow
 REPOSITORY = "https://github.com/OWNER/NAME@teaching/spring"
 
 

@@ -6,11 +6,13 @@ import venv
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 
 import batchlab
 import course
 
+pytestmark = pytest.mark.slow
 BESIDE = ["numpy", "matplotlib", "torch", "transformers", "datasets"]
 USE = """
 import datasets, transformers

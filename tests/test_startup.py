@@ -63,6 +63,7 @@ def test_so_is_a_card_behind_an_old_driver(auto, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("works", [True, False])
+@pytest.mark.slow
 def test_tensorflow_tries_its_card_in_another_process(tf, auto, monkeypatch, capsys, works):
     hidden = []
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a card"])
@@ -86,6 +87,7 @@ def test_progress_shows_in_a_notebook_alone(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("first", ["batchlab.setup()", "import torch"])
+@pytest.mark.slow
 def test_after_a_stopped_import_setup_says_to_restart(first):
     code = f"""
 import batchlab, sys

@@ -9,7 +9,7 @@ import batchlab
 from batchlab import Batches, to_dataloader, to_tf_dataset
 from support import flat, members, numbered, random_lengths
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 

@@ -10,6 +10,7 @@ from trl import SFTConfig, SFTTrainer
 from batchlab.encoding.chats import encode_chats
 from tools.build_lessons import read_source
 
+pytestmark = pytest.mark.slow
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["Name a fruit.", "A plum.", "And another?", "A pear."]
 

@@ -14,6 +14,8 @@ from support import python
 from tools.environments import program
 from tools.execution import ROOT, read_lesson
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_setup_cell_installs_the_wheel_beside_it(tmp_path):
     environment, folder = tmp_path / "environment", tmp_path / "folder"

@@ -184,7 +184,8 @@ def _sets(
         if names is not None and len(names) != size:
             raise column.refuse(0, f"a 0 or 1 for each class. Give {size} label_names.")
         labels = [dict(zip(names or range(size), label, strict=True)) for label in labels]
-    sets, mentioned = [], []
+    sets = []
+    mentioned: list[Any] = []
     for position, label in enumerate(labels):
         if isinstance(label, str):
             label = _BETWEEN.split(label) if split else [label]

@@ -49,7 +49,7 @@ class Picture(Figure):
         png = io.BytesIO()
         self.savefig(png, format="png", dpi=96)
         title = " ".join(self.get_suptitle().split())
-        encoded, alt = base64.b64encode(png.getvalue()).decode(), self.get_label()
+        encoded, alt = base64.b64encode(png.getvalue()).decode(), str(self.get_label())
         shown = {"image/png": encoded, "text/plain": f"<Picture: {title}>"}
         # JupyterLab ignores the alt text in a PNG's metadata, and prefers HTML where there is some.
         shown["text/html"] = f'<img alt="{html.escape(alt)}" src="data:image/png;base64,{encoded}">'

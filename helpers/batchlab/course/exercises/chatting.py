@@ -92,7 +92,8 @@ def _labels_case(random: Random, size: int) -> tuple[np.ndarray, int, int]:
     labels = random.randint(10, 99, size=(1 + (size + 1) // 2, size + 2))
     for row in labels[1:]:
         row[random.randint(1, size + 2) :] = -100
-    return labels, *random.permutation(4)[:2].tolist()
+    start_id, pad_id = random.permutation(4)[:2].tolist()
+    return labels, start_id, pad_id
 
 
 def ids_to_score(row: list[int], pad_id: int, end_id: int) -> list[int]:
@@ -124,7 +125,8 @@ def two_sided_padding(groups: list[list[int]], sources: list[int], targets: list
 def _epoch_case(random: Random, size: int) -> tuple[list[list[int]], list[int], list[int]]:
     order, each = random.permutation(size + 2).tolist(), random.randint(2, 4)
     groups = [order[start : start + each] for start in range(0, len(order), each)]
-    return groups, *random.randint(1, 10, size=(2, len(order))).tolist()
+    sources, targets = random.randint(1, 10, size=(2, len(order))).tolist()
+    return groups, sources, targets
 
 
 EXERCISES = [

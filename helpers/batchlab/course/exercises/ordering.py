@@ -74,7 +74,7 @@ EXERCISES = [
         lambda got, want, *_: differing_rows("batch", got, want),
         {
             "those are the row numbers, and a batch holds the rows themselves": (
-                lambda rows, *rest: make_batches(list(range(len(rows))), *rest)
+                lambda rows, size, drop: make_batches(list(range(len(rows))), size, drop)
             ),
             "it keeps a short last batch even when drop_last is true": (
                 lambda rows, size, _: make_batches(rows, size, False)
