@@ -122,7 +122,10 @@ def assert_like_alone(model, task, rows, batch, pad_id=PAD, tolerance=1e-4):
     alone, close = logits_alone(model, rows), {"atol": tolerance, "rtol": tolerance}
     logits = batchlab.torch_logits(model, batch)
     if logits.ndim == 3:
-        torch.testing.assert_close(logits[batch["input_ids"] != pad_id], torch.cat(alone), **close)
+        real = batch["input_ids"] != pad_id
+        if rows[0]["input_ids"][-1] == pad_id:  # the pad token also ends each example
+            real[:, 1:] |= real[:, :-1].clone()
+        torch.testing.assert_close(logits[real], torch.cat(alone), **close)
     else:
         torch.testing.assert_close(logits, torch.stack(alone), **close)
     expected = with_gradients(model, loss_alone(task, alone, rows))

@@ -108,6 +108,8 @@ def machine_for(adapt, tokenizer):
 
         def teardown(self):
             self.start_a_pass(STEPS + 1)
+            # Left to the garbage collector, each worker would take 5 s to stop.
+            self.feed = self.owner = self.passes = self.latest = None
 
     return Machine
 

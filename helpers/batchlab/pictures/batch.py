@@ -210,7 +210,7 @@ def _write_tokens(
     panel: Any, side: Side, rows: int, width: int, tokenizer: Any, names: Sequence[str] | None
 ) -> None:
     labels = None if side.name else side.view.token_labels
-    room = 9 if width > 11 else 12
+    room = 9 if width > 11 else max(12, 110 // width)  # the letters that fit across a cell
     tall = labels is None or side.view.task in WRITING
 
     def write(row: float, column: int, text: str, **style: Any) -> None:
