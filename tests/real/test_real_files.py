@@ -30,6 +30,7 @@ def folder():
     return files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
     options, rows, classes = FILES[name]

@@ -37,6 +37,7 @@ FIGURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [path.name[:2] for path in lesson_paths()])
 def test_lesson(number, tmp_path, capsys):
     figures, notebook = FIGURES.get(number, {}), read_lesson(number)
