@@ -3,6 +3,10 @@
 Every side starts from the same weights, and takes the same batches in the same order with the same
 optimiser. Each has a process of its own, so that its peak memory is its own, and they take turns.
 Loading the model and building a trainer are not timed.
+
+The timed rounds are in float32, and the losses are compared in one more, in float64. pythia-14m
+magnifies rounding so much that in float32 `Trainer` differs from itself by 4% at the third step,
+if only its batches are padded wider.
 """
 
 import contextlib
@@ -140,13 +144,13 @@ def _train(trainer: Any) -> list[float]:
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
-def train_once(side: str, work: Work, columns: dict[str, Any]) -> Result:
+def train_once(side: str, work: Work, columns: dict[str, Any], dtype: str = "float32") -> Result:
     device = common.settings().device
     from datasets import Dataset
     from transformers import AutoModelForCausalLM
 
     gc.collect()  # a trainer's cycles would keep the last round's model alive
-    model = AutoModelForCausalLM.from_pretrained(work.checkpoint, dtype="float32").to(device)
+    model = AutoModelForCausalLM.from_pretrained(work.checkpoint, dtype=dtype).to(device)
     with tempfile.TemporaryDirectory() as folder:
         train = SIDES[side](model, Dataset.from_dict(columns), work, folder)
         start = time.perf_counter()
@@ -164,15 +168,19 @@ def compare(work: Work, rounds: int = 3) -> None:
         for number in range(rounds):
             for side in list(SIDES)[:: -1 if number % 2 else 1]:
                 results[side].append(workers[side].submit(train_once, side, work, columns).result())
+        exact = {
+            side: worker.submit(train_once, side, work, columns, "float64").result().losses
+            for side, worker in workers.items()
+        }
 
     name = f"{work.checkpoint.split('/')[1]}, {work.steps} steps of {work.batch_size}"
     tokens = sum(map(len, columns["input_ids"]))
     seconds = {side: np.array([run.seconds for run in runs]) for side, runs in results.items()}
-    stock = np.array(results["`Trainer`"][0].losses)
+    stock = np.array(exact["`Trainer`"])
     for side, runs in results.items():
-        gap = np.abs(runs[0].losses / stock - 1).max()
-        assert gap < 0.01, f"{side} has the losses {runs[0].losses}, and Trainer {stock}"
-        losses = ", ".join(f"{loss:.3f}" for loss in runs[0].losses)
+        gap = np.abs(exact[side] / stock - 1).max()
+        assert gap < 1e-4, f"{side} has the losses {exact[side]}, and Trainer {stock}"
+        losses = ", ".join(f"{loss:.4f}" for loss in exact[side])
         speed = f"{tokens / np.median(seconds[side]):,.0f} tokens a second"
         report(f"{name}: {side}", f"losses {losses}; {speed}; peak {runs[0].peak / 1e9:.1f} GB")
     against = f"{name}, against `Trainer` with `DataCollatorForSeq2Seq`"

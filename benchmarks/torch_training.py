@@ -31,7 +31,7 @@ from benchmarks.common import (
 
 DEVICE = common.settings().device
 MIXED = DEVICE == "cuda" and torch.cuda.is_bf16_supported()
-FLAT, WHOLE_TABLE, BUCKETED = "flat", "flat with the whole embedding table", "our buckets"
+FLAT, PLAIN_FLAT, BUCKETED = "flat", "flat in the plain loop", "our buckets"
 DYNAMIC, FIXED = "dynamic padding", "fixed 128"
 SAMPLER, TRAINER = "`LengthGroupedSampler`", "`Trainer` with `group_by_length`"
 
@@ -110,7 +110,7 @@ def sides_for(model: Any, rows: Any, size: int) -> dict[str, Callable[[], None]]
     buckets = loader_of(rows, size, order="bucketed", pad_to_multiple_of=multiple())
     return {
         FLAT: partial(with_train_torch, model, flat),
-        WHOLE_TABLE: partial(loop, model, flat, batchlab.torch_loss),
+        PLAIN_FLAT: partial(loop, model, flat, batchlab.torch_loss),
         BUCKETED: partial(with_train_torch, model, buckets),
         DYNAMIC: partial(loop, model, DataLoader(rows, size, True, collate_fn=collator)),
         SAMPLER: partial(loop, model, DataLoader(rows, size, sampler=sampler, collate_fn=collator)),
@@ -127,10 +127,13 @@ def compare(
     rounds: int,
     checkpoint: str = batchlab.TINY_BERT,
 ) -> None:
-    """Flat, shuffled batches against each side in `targets`."""
+    """Flat, shuffled batches against each side in `targets`.
+
+    `train_torch` also leaves out work that is not padding. The plain loop shows the layout alone.
+    """
     rows = some_rows(corpus, count)
     every_side = sides_for(classifier(rows, checkpoint=checkpoint), rows, size)
-    sides = {name: every_side[name] for name in (FLAT, *targets)}
+    sides = {name: every_side[name] for name in (FLAT, PLAIN_FLAT, *targets)}
     megabytes = {name: peak_megabytes(side) for name, side in sides.items()}  # warms up, too
     seconds = alternate(sides, rounds)
     for name, target in targets.items():
@@ -140,12 +143,13 @@ def compare(
             report_speedup(work, seconds[name], seconds[FLAT], target)
         else:
             report(work, f"{spread(seconds[name] / seconds[FLAT])} times")
+        plain = f"{spread(seconds[name] / seconds[PLAIN_FLAT])} times"
+        report(f"The same in the plain loop ({megabytes[PLAIN_FLAT]:.0f} MB)", plain)
 
 
 def run() -> None:
     masked_lm_step()
-    ours = dict.fromkeys([WHOLE_TABLE, BUCKETED])
     peers = {DYNAMIC: 1.9, SAMPLER: 1.05, TRAINER: 1.25, FIXED: 5.5}
-    compare("intents", 1920, 32, peers | ours, 7)
+    compare("intents", 1920, 32, peers | {BUCKETED: None}, 7)
     compare("pairs", 800, 16, {DYNAMIC: 1.25, SAMPLER: None, FIXED: 1.8}, 5)
     compare("intents", 96, 32, {DYNAMIC: 2.3}, 5, "google-bert/bert-base-uncased")

@@ -343,8 +343,9 @@ batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy 
 # %% [markdown]
 # Each mark is a median, and its bars run from the lowest to the highest. Up and to the right is
 # better. On a CPU the speed follows the number of cells, so the three ways with little or no
-# padding lie together on the right. A GPU needs a larger model or larger batches before the marks
-# come apart.
+# padding lie on the right. Flat batches have a second advantage here: on them, `train_torch` runs
+# the last layer on only the tokens that the classifier reads. Lesson 15 times the layout alone. A
+# GPU needs a larger model or larger batches before the marks come apart.
 #
 # Buckets and the budget lie lower, though the bars show that one seed could tell you otherwise.
 # A batch of one length is a less fair sample than a shuffled

@@ -4,6 +4,7 @@ from typing import Any
 
 from batchlab.arguments import whole_number
 from batchlab.frameworks.adapters import source_of
+from batchlab.frameworks.first_tokens import only_first_tokens
 from batchlab.frameworks.torch_forward import torch_loss
 
 DECAY = 0.01
@@ -19,7 +20,7 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
 
     steps = whole_number("epochs", epochs, 1) * len(batches)
     task, losses = stated_task(batches), []
-    with only_used_rows(model, batches) as decays:
+    with only_used_rows(model, batches) as decays, only_first_tokens(model):
         weights = list(model.train().parameters())
         optimizer = torch.optim.AdamW(weights, learning_rate, weight_decay=DECAY, fused=True)
         schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)

@@ -7,6 +7,7 @@ examples' squared lengths, where a mask over the row would cost the square of th
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ class Groups(NamedTuple):
     back: torch.Tensor
     shapes: list[tuple[int, int]]
     masks: list[torch.Tensor | None]
+    starts: torch.Tensor
+    queries: int | None = None  # with 1, every token gets the result of its example's first
 
 
 def group_by_length(lengths: np.ndarray, group_cost: float) -> list[np.ndarray]:
@@ -61,8 +64,9 @@ def groups_for(traits: Traits, lengths: np.ndarray) -> Groups:
     laid_out = np.concatenate(cells)
     places = np.flatnonzero(np.concatenate([real.ravel() for real in reals]))
     back = places[np.argsort(laid_out[places])]
-    indices = (torch.as_tensor(x, device=device) for x in (laid_out, back))
-    return Groups(next(indices), next(indices), [real.shape for real in reals], masks)
+    tensor = partial(torch.as_tensor, device=device)
+    shapes = [real.shape for real in reals]
+    return Groups(tensor(laid_out), tensor(back), shapes, masks, tensor(starts))
 
 
 def flat_attention(
@@ -78,7 +82,7 @@ def flat_attention(
     """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size). Without groups, sdpa."""
     if flat_groups is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    cells, back, shapes, masks = flat_groups
+    cells, back, shapes, masks, _, queries = flat_groups
     sizes = [rows * width for rows, width in shapes]
     pieces = [
         x.squeeze(0).transpose(0, 1).index_select(0, cells).split(sizes)
@@ -87,7 +91,8 @@ def flat_attention(
     outputs = []
     for shape, mask, *parts in zip(shapes, masks, *pieces, strict=True):
         q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
-        outputs.append(sdpa_attention_forward(module, q, k, v, mask, **options)[0].flatten(0, 1))
+        output, _ = sdpa_attention_forward(module, q[:, :, :queries], k, v, mask, **options)
+        outputs.append(output.expand(*shape, -1, -1).flatten(0, 1))
     return torch.cat(outputs).index_select(0, back).unsqueeze(0), None
 
 

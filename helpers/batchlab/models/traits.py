@@ -118,6 +118,14 @@ class Traits:
         return "first" if encoder_like else "last"
 
     @property
+    def last_pooled_layer(self) -> Any:
+        """The last layer, if it is built like BERT's and only each first token is read from it."""
+        if not self.stock or self.pools != "first" or self.causal:
+            return None
+        encoder = getattr(self.core.base_model, "encoder", None)
+        return None if encoder is None or self.config.chunk_size_feed_forward else encoder.layer[-1]
+
+    @property
     def takes_choices(self) -> bool:
         return self.name.endswith("ForMultipleChoice")
 
