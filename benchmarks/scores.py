@@ -1,6 +1,6 @@
-"""What each way of batching scores, over three seeds: `python -m benchmarks.scores [WAY ...]`."""
+"""What each way of batching scores: `python -m benchmarks.scores [--seeds N] [WAY ...]`."""
 
-import sys
+import argparse
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from benchmarks.common import classifier, settings, tokenized, use_real_corpora
 RATES = {"intents": 1e-3, "sentiment": 3e-4}
 
 
-def compare(name: str) -> None:
+def compare(name: str, chosen: list[str], seeds: int) -> None:
     corpus = tokenized(name)
     train = settings().subset(corpus["train"], 10_003)
     held_out = batchlab.Batches(corpus["validation"], pad_id=0, max_tokens=4096, order="bucketed")
@@ -25,19 +25,24 @@ def compare(name: str) -> None:
         "packed": {"max_tokens": budget, "layout": "packed", "row_length": 128},
         "bucketed, two epochs": {"batch_size": 32, "order": "bucketed"},
     }
-    for way in sys.argv[1:] or ways:
+    for way in chosen or ways:
         options, epochs, scores = ways[way], 2 if "two epochs" in way else 1, []
-        for seed in range(3):
+        for seed in range(seeds):
             model = classifier(train, seed)
             batches = batchlab.Batches(train, pad_id=0, seed=seed, **options)
             batchlab.train_torch(model, batches, learning_rate=RATES[name], epochs=epochs)
             scores.append(np.mean(np.equal(*batchlab.predict_torch(model, held_out))))
         result = f"{np.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f})"
-        print(f"| `{name}` | {way} | {epochs * len(batches)} | {result} |", flush=True)
+        error = f"{np.std(scores, ddof=1) / seeds**0.5:.3f}"
+        print(f"| `{name}` | {way} | {epochs * len(batches)} | {result} | {error} |", flush=True)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ways", nargs="*", help="such as bucketed; all of them if none is given")
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
     use_real_corpora()
     settings()
     for corpus_name in RATES:
-        compare(corpus_name)
+        compare(corpus_name, arguments.ways, arguments.seeds)

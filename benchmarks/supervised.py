@@ -158,7 +158,7 @@ def train_once(side: str, work: Work, columns: dict[str, Any], dtype: str = "flo
         return Result(losses, time.perf_counter() - start, peak_bytes())
 
 
-def compare(work: Work, rounds: int = 3) -> None:
+def compare(work: Work, rounds: int = 5) -> None:
     chats = problem_chats()[: work.steps * work.batch_size]
     columns = dict(batchlab.encode_chats(chats, chat_tokenizer(work.checkpoint), max_length=1024))
     results: dict[str, list[Result]] = {side: [] for side in SIDES}

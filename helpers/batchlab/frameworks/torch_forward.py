@@ -36,6 +36,8 @@ def torch_loss(model: Any, batch: Mapping[str, Any], *, task: str | None = None)
     import torch
     from torch.nn import functional
 
+    from batchlab.frameworks.next_token_loss import NextTokenLoss
+
     traits = traits_of(model)
     view = view_for(traits, batch, task)
     if "labels" not in view.arrays:
@@ -61,9 +63,8 @@ def torch_loss(model: Any, batch: Mapping[str, Any], *, task: str | None = None)
     logits = logits.flatten(0, -2)
     if labels.size != len(logits) or (labels.dtype.kind == "f" and (labels % 1).any()):
         raise _misfit(view, traits, f"{len(logits)} whole numbers, or num_labels=1 for scores")
-    return functional.cross_entropy(
-        logits, torch.as_tensor(labels).long().ravel().to(logits.device)
-    )
+    loss_of = NextTokenLoss.apply if view.task == "causal_lm" else functional.cross_entropy
+    return loss_of(logits, torch.as_tensor(labels).long().ravel().to(logits.device))
 
 
 def view_for(traits: Traits, batch: Any, task: str | None = None) -> View:

@@ -31,7 +31,8 @@ def token_logits(traits: Traits, inputs: Mapping[str, Any], cells: np.ndarray) -
         output.last_hidden_state = output.last_hidden_state[cells.nonzero()][None]
 
     with traits.core.base_model.register_forward_hook(choose):
-        return traits.model(**inputs, return_dict=True).logits[0]
+        # Not [0], whose backward pass would fill and copy a tensor of the logits' size.
+        return traits.model(**inputs, return_dict=True).logits.squeeze(0)
 
 
 def example_logits(traits: Traits, inputs: Mapping[str, Any], view: View) -> Any:

@@ -1,0 +1,31 @@
+"""Cross-entropy over a vocabulary, in half the memory.
+
+Stock cross-entropy makes three more tensors of the logits' size, and on a CPU that costs a small
+decoder about as much as its matrix products. This makes one: the gradient.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+ROWS_AT_ONCE = 32  # few enough that the allocator reuses their memory
+
+
+class NextTokenLoss(torch.autograd.Function):
+    """The mean loss of (targets, vocabulary) logits, with a label for every row."""
+
+    @staticmethod
+    def forward(context: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(logits, labels)
+        pieces = zip(logits.split(ROWS_AT_ONCE), labels.split(ROWS_AT_ONCE), strict=True)
+        return torch.cat([functional.cross_entropy(*x, reduction="none") for x in pieces]).mean()
+
+    @staticmethod
+    def backward(context: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None]:
+        logits, labels = context.saved_tensors
+        gradient = logits.softmax(-1)
+        if torch.is_grad_enabled():  # a second derivative needs the softmax as it was
+            gradient = gradient.clone()
+        gradient[torch.arange(len(labels), device=labels.device), labels] -= 1
+        return gradient.mul_(outer / len(labels)), None
