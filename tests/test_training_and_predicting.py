@@ -140,3 +140,16 @@ def test_what_predict_refuses():
     ]:
         with pytest.raises(ValueError, match=message):
             batchlab.predict(given, batches)
+
+
+@pytest.mark.parametrize("steps", [1, 9, 10, 47])
+def test_the_rate_follows_transformers_linear_schedule(steps):
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+    from transformers import get_linear_schedule_with_warmup
+
+    model, rates = small_model("bert", "classify"), []
+    batch = next(iter(batchlab.Batches(examples("classify"), pad_id=PAD, batch_size=2)))
+    with register_optimizer_step_pre_hook(lambda x, *_: rates.append(x.param_groups[0]["lr"])):
+        batchlab.train_torch(model, [batch] * steps, learning_rate=0.01)
+    stock = get_linear_schedule_with_warmup(torch.optim.SGD(model.parameters()), steps // 10, steps)
+    assert rates == [0.01 * stock.lr_lambdas[0](step) for step in range(steps)]

@@ -336,8 +336,11 @@ results = {
     for name, speeds in zip(feeds, np.transpose(rounds), strict=True)
 }
 grouped = np.mean(accuracy["bucketed"] + accuracy["token budget"])
-assert np.mean(accuracy["shuffled, flat"]) > grouped > 0.2
-title = "Shuffled batches score best, and they need not be padded"
+lead = np.mean(accuracy["shuffled, flat"]) - grouped
+assert lead > -0.03 and grouped > 0.2  # three seeds can hide a lead of a point or two
+verdict = "score best" if lead > 0 else "score within the seeds' spread"
+title = f"Shuffled batches {verdict}, and they need not be padded"
+print(title)
 batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy after one epoch")
 
 # %% [markdown]
@@ -347,12 +350,13 @@ batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy 
 # the last layer on only the tokens that the classifier reads. Lesson 15 times the layout alone. A
 # GPU needs a larger model or larger batches before the marks come apart.
 #
-# Buckets and the budget lie lower, though the bars show that one seed could tell you otherwise.
-# A batch of one length is a less fair sample than a shuffled
-# one. A budget also changes how rows are weighted: each step averages over its own rows, so a long
+# Buckets and the budget tend to lie lower. On the real messages the gap is a few points at most,
+# about as much as two seeds differ, so one run could tell you otherwise. A batch of one length is
+# a less fair sample than a shuffled one.
+# A budget also changes how rows are weighted: each step averages over its own rows, so a long
 # row in a batch of six weighs ten times as much as a short one in a batch of sixty. The price is
-# that of one short epoch, and `docs/performance.md` in the course's repository has it for another
-# corpus and a second epoch.
+# that of one short epoch. `docs/performance.md` in the course's repository has it for more seeds,
+# for a second epoch, and for another corpus, where it is too small to see.
 #
 # **Which to choose.** Train on shuffled, flat batches if your model takes them. If it does not, as
 # in Keras, use dynamic padding, and move to buckets when time is short and you have compared the

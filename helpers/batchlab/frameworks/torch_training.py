@@ -1,5 +1,6 @@
 """The loop of lesson 04, for later lessons to call."""
 
+from functools import partial
 from typing import Any
 
 from batchlab.arguments import whole_number
@@ -14,7 +15,6 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
     """Fine-tune with AdamW, 10% warm-up, linear decay and clipping. Returns each step's loss."""
     import torch
     from tqdm import tqdm
-    from transformers import get_linear_schedule_with_warmup
 
     from batchlab.frameworks.used_rows import only_used_rows
 
@@ -23,7 +23,7 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
     with only_used_rows(model, batches) as decays, only_first_tokens(model):
         weights = list(model.train().parameters())
         optimizer = torch.optim.AdamW(weights, learning_rate, weight_decay=DECAY, fused=True)
-        schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_rate_share, steps))
         for batch in tqdm((b for _ in range(epochs) for b in batches), total=steps, leave=False):
             loss = torch_loss(model, batch, task=task)
             loss.backward()
@@ -35,6 +35,12 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
             losses.append(loss.detach())
     model.eval()
     return [loss.item() for loss in losses]
+
+
+def _rate_share(steps: int, step: int) -> float:
+    """transformers' own schedule imports peft, and a Stop during that breaks the kernel."""
+    warmup = steps // 10
+    return step / warmup if step < warmup else (steps - step) / max(1, steps - warmup)
 
 
 def stated_task(batches: Any) -> str | None:
