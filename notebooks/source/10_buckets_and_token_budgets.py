@@ -350,9 +350,10 @@ batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy 
 # the last layer on only the tokens that the classifier reads. Lesson 15 times the layout alone. A
 # GPU needs a larger model or larger batches before the marks come apart.
 #
-# Buckets and the budget tend to lie lower. On the real messages the gap is a few points at most,
-# about as much as two seeds differ, so one run could tell you otherwise. A batch of one length is
-# a less fair sample than a shuffled one.
+# Buckets and the budget tend to lie lower. The synthetic sample overstates the gap. On the real
+# messages it is a few points, about as much as two seeds differ, so one run could tell you
+# otherwise. A batch of one length is a less fair sample than a shuffled one.
+#
 # A budget also changes how rows are weighted: each step averages over its own rows, so a long
 # row in a batch of six weighs ten times as much as a short one in a batch of sixty. The price is
 # that of one short epoch. `docs/performance.md` in the course's repository has it for more seeds,
