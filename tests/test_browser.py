@@ -22,6 +22,7 @@ pytestmark = [
     ),
 ]
 HINT = batchlab.exercise("round_up_width")._hint[:40]
+SESSIONS = re.compile(r"/api/sessions\b")
 OPTIONS = [
     "--LabApp.news_url=None",  # or the server asks the web for news and updates
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -56,19 +57,57 @@ def answer(page, cell, body):
     page.keyboard.press("ControlOrMeta+Enter")
 
 
+def open_lesson_02(page, address):
+    page.goto(address)
+    expect(page.get_by_role("heading", name="00 · Start here")).to_be_visible()
+    page.locator(".jp-DirListing-item", has_text="02_fixed").dblclick()
+    expect(page.get_by_role("heading", name="02 · Fixed against")).to_be_visible()
+
+
+def wait_for_kernel(page):
+    """The toolbar's circle is no guide: it shows "idle" before there is a kernel."""
+    expect(page.locator(".jp-Toolbar-kernelName:visible")).to_contain_text("Python")
+    status = page.locator("#jp-main-statusbar")
+    expect(status).to_contain_text(re.compile(r"Python.*\| Idle.*02_fixed"))
+
+
+def starts_kernel_of_02(request):
+    asks_for_session = request.method == "POST" and SESSIONS.search(request.url)
+    return bool(asks_for_session) and "02_fixed" in request.post_data
+
+
+def test_a_learner_who_runs_cells_before_the_kernel_is_there_is_told(page, tmp_path):
+    held = []
+
+    def hold_the_start(route):
+        if starts_kernel_of_02(route.request):
+            held.append(route)
+        else:
+            route.continue_()
+
+    with running_lab(sys.executable, "-m", "batchlab", "lab", *OPTIONS, folder=tmp_path) as address:
+        page.route(SESSIONS, hold_the_start)
+        with page.expect_request(starts_kernel_of_02):
+            open_lesson_02(page, address)
+        choose(page, "Run", "Run All Cells")
+        expect(page.get_by_text("is still initializing")).to_be_visible()
+        page.screenshot(path=tmp_path / "too_early.png")
+
+        held.pop().continue_()
+        wait_for_kernel(page)
+        choose(page, "Run", "Run All Cells")
+        prompt = cell_with(page, "def explore").locator(".jp-InputPrompt")
+        expect(prompt).to_have_text(re.compile(r"[*\d]"))
+
+
 def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(
     page, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("TQDM_DISABLE")  # a learner has progress bars
     lab = [sys.executable, course.__file__, "lab", "--folder", tmp_path / "mine", *OPTIONS]
     with running_lab(*lab, folder=tmp_path) as address:
-        page.goto(address)
-        expect(page.get_by_role("heading", name="00 · Start here")).to_be_visible()
-        page.locator(".jp-DirListing-item", has_text="02_fixed").dblclick()
-        expect(page.get_by_role("heading", name="02 · Fixed against")).to_be_visible()
-        expect(page.locator(".jp-Notebook-ExecutionIndicator:visible")).to_have_attribute(
-            "data-status", "idle"
-        )
+        open_lesson_02(page, address)
+        wait_for_kernel(page)
         choose(page, "Run", "Run All Cells")
 
         explorer = cell_with(page, "def explore")

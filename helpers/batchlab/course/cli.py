@@ -15,6 +15,11 @@ from batchlab.course.doctor import REINSTALL, doctor
 from batchlab.course.prefetch import prefetch
 
 AUTOSAVE_SECONDS = 5  # JupyterLab's own 120 loses the answer of a learner who stops it soon after
+LAB_DEFAULTS: dict[str, dict[str, int | bool]] = {
+    "@jupyterlab/docmanager-extension:plugin": {"autosaveInterval": AUTOSAVE_SECONDS},
+    # Cells that are run before the kernel has started are skipped, by default without a word.
+    "@jupyterlab/notebook-extension:tracker": {"enableKernelInitNotification": True},
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -99,22 +104,19 @@ def _lab(folder: Path, jupyter_options: list[str]) -> int:
         "LabApp.default_url": f"/lab/tree/{first.name}",
     }
     with tempfile.TemporaryDirectory(prefix="batchlab-") as config:
-        _save_often(Path(config))
+        _change_lab_defaults(Path(config))
         LabApp.launch_instance([*(f"--{k}={v}" for k, v in defaults.items()), *jupyter_options])
     return 0
 
 
-def _save_often(config: Path) -> None:
-    """Change JupyterLab's default, for this run. What the user has set still comes first."""
+def _change_lab_defaults(config: Path) -> None:
+    """For this run only. What the user has set still comes first."""
     from jupyterlab.commands import get_app_dir
     from jupyterlab_server.settings_utils import _get_overrides
 
-    plugin = "@jupyterlab/docmanager-extension:plugin"
     theirs, _ = _get_overrides(os.path.join(get_app_dir(), "settings"))
-    if "autosaveInterval" in theirs.get(plugin, {}):
-        return
+    overrides = {plugin: ours | theirs.get(plugin, {}) for plugin, ours in LAB_DEFAULTS.items()}
     (config / "labconfig").mkdir()
-    overrides = {plugin: {"autosaveInterval": AUTOSAVE_SECONDS}}
     (config / "labconfig" / "default_setting_overrides.json").write_text(json.dumps(overrides))
     paths = [os.environ.get("JUPYTER_CONFIG_PATH"), str(config)]
     os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, paths))
