@@ -1,13 +1,15 @@
 """An answer outlives the server, in a real JupyterLab."""
 
+import contextlib
 import json
 import sys
 import time
 import urllib.request
 
+import nbformat
 import pytest
 
-from batchlab.course.cli import AUTOSAVE_SECONDS
+from batchlab.course.jupyter_lab import AUTOSAVE_SECONDS
 from tools.serving import PATIENCE_SECONDS, running_lab
 
 pytestmark = pytest.mark.slow
@@ -19,6 +21,20 @@ PLUGIN = "@jupyterlab/docmanager-extension:plugin"
 NO_LONG_TIMERS = """
 const real = window.setTimeout;
 window.setTimeout = (work, ms, ...rest) => ms >= 100000 ? 0 : real(work, ms, ...rest);
+"""
+STOP_WHILE_SAVING = """
+import time
+
+import nbformat
+from jupyter_server.serverapp import ServerApp
+
+def stop_and_then_write(*arguments, write=nbformat.write, **options):
+    for _ in range(2):  # an impatient learner
+        ServerApp.instance().stop()
+        time.sleep(0.5)
+    write(*arguments, **options)
+
+nbformat.write = stop_and_then_write
 """
 
 
@@ -34,6 +50,19 @@ def test_an_answer_is_saved_with_no_key_pressed_for_it(page, tmp_path):
             page.wait_for_timeout(250)
         page.screenshot(path=tmp_path / "saved.png")
     assert "my_answer = 42" in lesson.read_text("utf-8")
+
+
+def test_a_server_stopped_in_the_middle_of_a_save_finishes_it_and_exits(tmp_path):
+    (config := tmp_path / "stop.py").write_text(STOP_WHILE_SAVING)
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("my_answer = 42")])
+    body = json.dumps({"type": "notebook", "content": notebook}).encode()
+    with running_lab(*LAB, f"--config={config}", folder=tmp_path) as address:
+        url = address.replace("/lab/tree/", "/api/contents/")
+        with contextlib.suppress(ConnectionError):
+            urllib.request.urlopen(urllib.request.Request(url, body, method="PUT"), timeout=60)
+    lessons = tmp_path / "my-lessons"
+    assert nbformat.read(lessons / "00_start_here.ipynb", 4).cells == notebook.cells
+    assert not list(lessons.glob(".~*"))  # Jupyter's copy of the file as it was before
 
 
 @pytest.mark.parametrize("place", ["settings", "defaults"])

@@ -28,11 +28,14 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
         return
     family = psutil.Process(server.pid).children(recursive=True)
     server.terminate()
-    server.wait()
-    for process in family:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(family, timeout=10)
+    try:
+        server.wait(PATIENCE_SECONDS)  # a server that hangs fails its test, and holds up no other
+    finally:
+        server.kill()
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(family, timeout=10)
 
 
 @contextlib.contextmanager

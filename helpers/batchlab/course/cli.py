@@ -2,24 +2,16 @@
 
 import argparse
 import io
-import json
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
 from batchlab.course import settings
 from batchlab.course.doctor import REINSTALL, doctor
+from batchlab.course.jupyter_lab import run_lab
 from batchlab.course.prefetch import prefetch
-
-AUTOSAVE_SECONDS = 5  # JupyterLab's own 120 loses the answer of a learner who stops it soon after
-LAB_DEFAULTS: dict[str, dict[str, int | bool]] = {
-    "@jupyterlab/docmanager-extension:plugin": {"autosaveInterval": AUTOSAVE_SECONDS},
-    # Cells that are run before the kernel has started are skipped, by default without a word.
-    "@jupyterlab/notebook-extension:tracker": {"enableKernelInitNotification": True},
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -93,30 +85,5 @@ def _lab(folder: Path, jupyter_options: list[str]) -> int:
     os.environ["BATCHLAB_DATA"] = settings.data_setting()
     os.environ["BATCHLAB_MODEL"] = settings.model_setting()
     os.environ["BATCHLAB_OFFLINE"] = str(settings.offline_setting() or "")
-
-    from jupyterlab.labapp import LabApp
-
-    first = _copy(folder)[0]
-    defaults = {
-        "ServerApp.ip": "127.0.0.1",
-        "ServerApp.root_dir": folder.resolve(),
-        "ServerApp.allow_root": True,  # containers often have no other user
-        "LabApp.default_url": f"/lab/tree/{first.name}",
-    }
-    with tempfile.TemporaryDirectory(prefix="batchlab-") as config:
-        _change_lab_defaults(Path(config))
-        LabApp.launch_instance([*(f"--{k}={v}" for k, v in defaults.items()), *jupyter_options])
+    run_lab(_copy(folder)[0], jupyter_options)
     return 0
-
-
-def _change_lab_defaults(config: Path) -> None:
-    """For this run only. What the user has set still comes first."""
-    from jupyterlab.commands import get_app_dir
-    from jupyterlab_server.settings_utils import _get_overrides
-
-    theirs, _ = _get_overrides(os.path.join(get_app_dir(), "settings"))
-    overrides = {plugin: ours | theirs.get(plugin, {}) for plugin, ours in LAB_DEFAULTS.items()}
-    (config / "labconfig").mkdir()
-    (config / "labconfig" / "default_setting_overrides.json").write_text(json.dumps(overrides))
-    paths = [os.environ.get("JUPYTER_CONFIG_PATH"), str(config)]
-    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, paths))
