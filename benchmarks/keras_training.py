@@ -12,6 +12,8 @@ def run() -> None:
     on_gpu = batchlab.setup(frameworks=("tensorflow",)).device == "cuda"
     import keras
 
+    from batchlab.frameworks.keras_used_rows import clipped_adamw
+
     if on_gpu:
         keras.mixed_precision.set_global_policy("mixed_float16")
     rows = some_rows("intents", 1920)
@@ -30,9 +32,10 @@ def run() -> None:
         alternate(sides, 1)  # traces, and fills the cache
         return alternate(sides, 5)
 
-    seconds = timed(keras.optimizers.AdamW(1e-4))
-    report_speedup(
-        "Keras `fit` on `intents`, against fixed 128", seconds["fixed"], seconds["ours"], 3
-    )
-    seconds = timed(keras.optimizers.SGD(1e-4))
-    report("The same, with SGD for AdamW", f"{spread(seconds['fixed'] / seconds['ours'])} times")
+    seconds = timed(clipped_adamw(1e-4))
+    name = "Keras `fit` on `intents` with `train_keras`'s optimiser, against fixed 128"
+    report_speedup(name, seconds["fixed"], seconds["ours"], 3)
+    for stock in (keras.optimizers.AdamW, keras.optimizers.SGD):
+        seconds = timed(stock(1e-4))
+        ratios = spread(seconds["fixed"] / seconds["ours"])
+        report(f"The same, with Keras's {stock.__name__}", f"{ratios} times")

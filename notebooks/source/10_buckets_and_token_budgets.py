@@ -337,7 +337,8 @@ results = {
 }
 grouped = np.mean(accuracy["bucketed"] + accuracy["token budget"])
 lead = np.mean(accuracy["shuffled, flat"]) - grouped
-assert lead > -0.03 and grouped > 0.2  # three seeds can hide a lead of a point or two
+spread = max(np.ptp(scores) for scores in accuracy.values())
+assert lead > -min(spread, 0.03) and grouped > 0.2  # three seeds can hide a lead of a point or two
 verdict = "score best" if lead > 0 else "score within the seeds' spread"
 title = f"Shuffled batches {verdict}, and they need not be padded"
 print(title)

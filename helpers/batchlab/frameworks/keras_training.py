@@ -28,6 +28,8 @@ def train_keras(
     import keras
     from tqdm import tqdm
 
+    from batchlab.frameworks.keras_used_rows import clipped_adamw
+
     if dataset.cardinality() < 1:
         raise ValueError(
             "The dataset is empty, endless or of unknown length, so no schedule can be planned. "
@@ -42,9 +44,7 @@ def train_keras(
         def __call__(self, step: tf.Tensor) -> tf.Tensor:
             return keras.ops.where(step < warmup, rising(step), falling(step - warmup))
 
-    optimizer = keras.optimizers.AdamW(
-        WarmUpThenDecay(), weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0
-    )
+    optimizer = clipped_adamw(WarmUpThenDecay())
     # XLA would compile again for every new width.
     settings = {"loss": _loss_for(task, dataset), "metrics": [], "jit_compile": False}
     model.compile(optimizer=optimizer, **settings)
