@@ -10,7 +10,6 @@ from pathlib import Path
 
 from batchlab.course import settings
 from batchlab.course.doctor import REINSTALL, doctor
-from batchlab.course.jupyter_lab import run_lab
 from batchlab.course.prefetch import prefetch
 
 
@@ -85,5 +84,8 @@ def _lab(folder: Path, jupyter_options: list[str]) -> int:
     os.environ["BATCHLAB_DATA"] = settings.data_setting()
     os.environ["BATCHLAB_MODEL"] = settings.model_setting()
     os.environ["BATCHLAB_OFFLINE"] = str(settings.offline_setting() or "")
+
+    from batchlab.course.jupyter_lab import run_lab
+
     run_lab(_copy(folder)[0], jupyter_options)
     return 0

@@ -8,6 +8,10 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from jupyterlab.commands import get_app_dir
+from jupyterlab.labapp import LabApp
+from jupyterlab_server.settings_utils import _get_overrides
+
 if TYPE_CHECKING:
     from tornado.platform.asyncio import BaseAsyncIOLoop
 
@@ -22,8 +26,6 @@ DEFAULTS: dict[str, dict[str, int | bool]] = {
 
 def run_lab(first_lesson: Path, options: list[str]) -> None:
     """Serves the lesson's folder until the server is stopped."""
-    from jupyterlab.labapp import LabApp
-
     ours = {
         "ServerApp.ip": "127.0.0.1",
         "ServerApp.root_dir": first_lesson.parent.resolve(),
@@ -38,9 +40,6 @@ def run_lab(first_lesson: Path, options: list[str]) -> None:
 
 def _change_defaults(config: Path) -> None:
     """For this run only. What the user has set still comes first."""
-    from jupyterlab.commands import get_app_dir
-    from jupyterlab_server.settings_utils import _get_overrides
-
     theirs, _ = _get_overrides(os.path.join(get_app_dir(), "settings"))
     overrides = {plugin: ours | theirs.get(plugin, {}) for plugin, ours in DEFAULTS.items()}
     (config / "labconfig").mkdir()
