@@ -6,9 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import pandas as pd
+from openpyxl import load_workbook
+from openpyxl.styles import Font
 
 import batchlab
 from benchmarks.common import report, use_real_corpora
@@ -66,6 +69,30 @@ def files(frame: pd.DataFrame, folder: Path) -> None:
         report(f"Reading a million rows of {ending}, against 100,000", result)
 
 
+def least_seconds(path: Path) -> float:
+    timer = timeit.Timer(lambda: batchlab.read_file(path), timer=time.process_time)
+    return min(timer.repeat(repeat=5, number=1))
+
+
+def styled_cells(frame: pd.DataFrame, folder: Path) -> None:
+    """A style alone makes a cell, and with it a row or a sheet, as long as Excel allows."""
+    for count in (200, 2000):
+        batchlab.write_table(plain := folder / f"plain-{count}.xlsx", frame[:count].to_dict("list"))
+        cases = {
+            "in column XFD": ["XFD1"],
+            "in column XFD of every row": [f"XFD{row + 2}" for row in range(count)],
+            "in row 1,048,576": ["A1048576"],
+        }
+        for case, places in cases.items():
+            book = load_workbook(plain)
+            for place in places:
+                book.worksheets[0][place].font = Font(bold=True)
+            book.save(styled := folder / "styled.xlsx")
+            slower = least_seconds(styled) / least_seconds(plain)
+            work = f"Reading {count:,} rows of xlsx with a styled cell {case}, against none"
+            report(work, f"{slower:.1f} times the CPU time")
+
+
 def streaming(frame: pd.DataFrame, folder: Path) -> None:
     peaks = []
     for shards in (20, 200):
@@ -93,3 +120,4 @@ if __name__ == "__main__":
             million = table(1_000_000)
             streaming(million, Path(scratch))
             files(million, Path(scratch))
+            styled_cells(million, Path(scratch))

@@ -5,12 +5,11 @@ from base64 import b64decode
 from contextlib import nullcontext
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
-from openpyxl import Workbook, load_workbook
+from openpyxl import load_workbook
 
 from batchlab import (
     download_link,
@@ -22,40 +21,9 @@ from batchlab import (
     write_table,
 )
 from support import seeded
+from table_files import CLEAN, ROWS, TEXTS, as_rows, labelled, save, written
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-TEXTS = ["NA", "null", "007", "=1+1", 'a "café", €5; it\'s\n\\ | fine', " spaced "]
-ROWS = [[text, ["good", "bad"][n % 2]] for n, text in enumerate(TEXTS)]
-CLEAN = [["text", "label"], *ROWS]
-
-
-def save(path, rows, encoding="utf-8", **dialect):
-    if path.suffix == ".xlsx":
-        book = Workbook()
-        for row in rows:
-            book.active.append(row)
-        book.save(path)
-    elif path.suffix == ".parquet":
-        pd.DataFrame(rows[1:], columns=rows[0]).to_parquet(path)
-    elif path.suffix == ".json":
-        records = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
-        path.write_text(json.dumps(records, indent=2, ensure_ascii=False), encoding)
-    elif path.suffix == ".jsonl":
-        lines = [json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:]]
-        path.write_text("\n\n".join(lines), encoding)
-    else:
-        with open(path, "w", newline="", encoding=encoding) as file:
-            csv.writer(file, **dialect).writerows(rows)
-    return path
-
-
-def as_rows(dataset):
-    return [[row["text"], dataset.features["label"].int2str(row["label"])] for row in dataset]
-
-
-def written(tmp_path, text, name="a.csv"):
-    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return tmp_path / name
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "json", "jsonl", "parquet"])
@@ -294,7 +262,10 @@ PROSE = ["Well, it broke", "fine, ok", "No, thanks"]
 )
 def test_one_column_keeps_every_text_whole(tmp_path, options, top, texts):
     path = written(tmp_path, "\n".join([top, *texts]))
-    assert read_table(path, label=False, **options)["text"] == texts
+    unusual = pytest.warns(UserWarning, match="'Feedback' was taken for the header")
+    with unusual if top == "Feedback" else nullcontext():
+        assert read_table(path, label=False, **options)["text"] == texts
+    assert read_table(path, label=False, text=top.split()[-1])["text"] == texts
 
 
 def test_one_column_in_other_forms(tmp_path):
@@ -309,8 +280,9 @@ def test_one_column_in_other_forms(tmp_path):
     with pytest.warns(UserWarning, match="separator=''"):
         read_table(bare, header=False, label=False, text=0)
     for doubtful in ("Feedback\nWell,no\nfine,ok\n", "Feedback\nText, sadly\nfine, ok\n"):
-        with pytest.warns(UserWarning, match="separator=''"):
+        with pytest.warns(UserWarning) as said:
             read_table(written(tmp_path, doubtful), label=False, text=0)
+        assert "separator=''" in str(said[0].message)
     with pytest.warns(UserWarning, match="taken for the header.*header=False"):
         read_table(written(tmp_path, "the first of my texts\nthe second\n"), label=False)
 
@@ -320,13 +292,6 @@ def test_one_column_in_other_forms(tmp_path):
 def test_a_title_is_still_no_header(tmp_path, title, header):
     path = written(tmp_path, f"{title}\n{header}\n1,a\n2,b\n")
     assert read_table(path, label=False)["text"] == ["a", "b"]
-
-
-def labelled(tmp_path, labels, ending="jsonl", **options):
-    rows = [[f"text {n}", label] for n, label in enumerate(labels)]
-    dataset = read_table(save(tmp_path / f"a.{ending}", [CLEAN[0], *rows]), **options)
-    feature = dataset.features["label"]
-    return list(dataset["label"]), getattr(getattr(feature, "feature", feature), "names", None)
 
 
 SEVERAL = ([[0, 1], [1], []], ["a", "b"])
@@ -579,7 +544,8 @@ def test_a_files_kind_and_task_are_seen(tmp_path, name, contents, task, names):
 def test_a_file_without_labels_and_an_option_of_another_kind(tmp_path):
     words = read_file(written(tmp_path, "a\nb\n\n" * 3, "a.txt"), labelled=False)
     assert list(words.dataset["tokens"]) == [["a", "b"]] * 3 and words.task is None
-    table = read_file(written(tmp_path, "Remark,Verdict\na,\nb,\n"), labelled=False)
+    with pytest.warns(UserWarning, match="'Remark' was taken for the header"):
+        table = read_file(written(tmp_path, "Remark,Verdict\na,\nb,\n"), labelled=False)
     assert list(table.dataset["text"]) == ["a", "b"]
     with pytest.raises(ValueError, match="read as tags, and 'sheet' is no option"):
         read_file(tag_file(tmp_path, "{w} {t}"), sheet="one")

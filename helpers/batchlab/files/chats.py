@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchlab.files.formats import Nested, json_records
-from batchlab.files.opening import PathLike, existing_file
+from batchlab.files.opening import PathLike, check_density, existing_file
 from batchlab.files.table import keyed_table
 
 if TYPE_CHECKING:
@@ -55,12 +55,13 @@ def read_chats(
                 raise ValueError("it has no reply from the assistant (answered=False allows that)")
         except ValueError as fault:
             raise ValueError(
-                f"Row {row} of {file.name} is malformed: {fault}. Mend or delete that row."
+                f"Row {row} of {file.name} is malformed: {fault}. Fix or delete that row."
             ) from None
     columns: dict[str, Any] = {"messages": chats}
     if origin:
         fields = [record if isinstance(record, dict) else {} for record in records.values()]
         names = dict.fromkeys(n for x in fields for n in x if n.lower() not in TURN_LISTS)
+        check_density(file, len(names) * len(fields), sum(map(len, fields)))
         columns["row"] = list(records)
         if names:
             columns["cells"] = [

@@ -18,17 +18,26 @@ INDEX_NAMES = {"", "unnamed: 0", "index", "id", "idx", "#", "no", "__index_level
 class Table:
     names: list[str]
     rows: Rows
+    under_title: bool = False  # with no empty row between that and the header
 
     def column(self, position: int) -> list[str]:
         return [cells[position] if position < len(cells) else "" for _, cells in self.rows]
 
     def headings(self) -> list[str]:
         """A distinct name for each column."""
-        found: list[str] = []
+        found: dict[str, None] = {}
         for position, name in enumerate(self.names):
             name = name or f"column {position}"
-            found.append(f"{name} (column {position})" if name in found else name)
-        return found
+            found[f"{name} (column {position})" if name in found else name] = None
+        return list(found)
+
+    def records(self, positions: Sequence[int]) -> list[dict[str, str]]:
+        headings = self.headings()
+        names, rows = (
+            [headings[n] for n in positions],
+            zip(*map(self.column, positions), strict=True),
+        )
+        return [dict(zip(names, map(str, row), strict=True)) for row in rows]
 
     def describe(self) -> str:
         return ", ".join(
@@ -72,7 +81,8 @@ def find_table(rows: Rows, header: bool, wanted: Sequence[Column | None]) -> Tab
         return Table([""] * width, rows)
     at = _header_position([cells for _, cells in rows[:200]], wanted)
     names = [name.strip() for name in rows[at][1]]
-    return Table(names[: filled_width(names)], rows[at + 1 :])
+    under_title = at > 0 and rows[at - 1][0] == rows[at][0] - 1
+    return Table(names[: filled_width(names)], rows[at + 1 :], under_title)
 
 
 def _header_position(top: list[list[str]], wanted: Sequence[Column | None]) -> int:

@@ -64,7 +64,7 @@ def _parse(file: Path, text: str, separator: str, mark: str | None, **dialect: A
     except csv.Error as error:
         raise ValueError(
             f"Row {len(rows) + 1} of {file.name} has a quotation mark out of place ({error}). "
-            "Mend that row, or pass quoted=False if quotation marks are just part of the texts."
+            "Fix that row, or pass quoted=False if quotation marks are just part of the texts."
         ) from None
     finally:
         csv.field_size_limit(usual_limit)

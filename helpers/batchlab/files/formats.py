@@ -5,18 +5,21 @@ import json
 import re
 import warnings
 import zipfile
+from collections.abc import Iterator
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from batchlab.arguments import first_line
-from batchlab.files.opening import check_size, read_text
+from batchlab.files.opening import NESTING_LIMIT, check_density, check_size, read_text
 
 Rows = list[tuple[int, list[str]]]
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE, _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]"), re.compile(r"[\ud800-\udfff]")
 _WRAPPERS = ("data", "rows", "records", "items", "examples")
+_TOO_DEEP = f"it is nested deeper than the limit of {NESTING_LIMIT} levels"
 
 
 class Nested(str):
@@ -41,6 +44,11 @@ def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
                 line if records or text[counted] != "[" else error.lineno,
                 f"{error.msg}: line {error.lineno}, column {error.colno}",
             ) from None
+        except RecursionError:
+            raise _not_json(file, line, _TOO_DEEP) from None
+        brackets = text.count("[", counted, end) + text.count("{", counted, end)
+        if brackets > NESTING_LIMIT and _is_too_deep(records[line]):
+            raise _not_json(file, line, _TOO_DEEP)
     records = _unwrapped(records)
     for row, record in records.items() if _SURROGATE_ESCAPE.search(text) else ():
         if _SURROGATE.search(json.dumps(record, ensure_ascii=False, default=str)):
@@ -49,6 +57,15 @@ def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
                 "two. Delete the escape, which starts with \\ud."
             )
     return records
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(NESTING_LIMIT + 1):
+        if not (level := [x for x in level if type(x) in (list, dict)]):
+            return False
+        level = [part for x in level for part in (x.values() if isinstance(x, dict) else x)]
+    return True
 
 
 def _unwrapped(records: dict[int, Any]) -> dict[int, Any]:
@@ -73,6 +90,7 @@ def json_rows(file: Path, encoding: str | None) -> Rows:
         if not isinstance(record, dict):
             raise _not_json(file, number, f"it is {_cell(record)[:30]!r}")
     names = list(dict.fromkeys(name for record in records.values() for name in record))
+    check_density(file, len(names) * len(records), sum(map(len, records.values())))
     return [(0, names), *((n, [_cell(r.get(name)) for name in names]) for n, r in records.items())]
 
 
@@ -96,41 +114,69 @@ def parquet_rows(file: Path) -> Rows:
 
 
 def spreadsheet_rows(file: Path, sheet: str | None) -> Rows:
+    from openpyxl.utils.escape import unescape
+
     try:
         with zipfile.ZipFile(file) as archive:
             check_size(file, sum(member.file_size for member in archive.infolist()))
-        rows = _sheet_rows(file, sheet, results=False)
-        if any(cell.startswith("=") for _, cells in rows for cell in cells):
-            # A formula gives its stored result. Without one, it is a text that starts with "=".
-            for (_, typed), (_, shown) in zip(rows, _sheet_rows(file, sheet, True), strict=True):
-                typed[:] = [result or text for text, result in zip(typed, shown, strict=True)]
+        with _workbook(file, results=False) as book:
+            sheet = _sheet_name(file, book, sheet)
+            rows = _sheet_values(file, book[sheet])
+        if any(_may_be_formula(value) for values in rows.values() for value in values):
+            with _workbook(file, results=True) as book:
+                for number, cells in enumerate(book[sheet].iter_rows(max_row=max(rows)), 1):
+                    for n, cell in enumerate(cells[: len(rows.get(number, ()))]):
+                        # "str" marks a result that is an empty text. A formula with no result at
+                        # all is a text that starts with "=", as pandas and openpyxl write one.
+                        if cell.value is not None or cell.data_type == "str":
+                            rows[number][n] = cell.value
     except (zipfile.BadZipFile, KeyError, SyntaxError, OSError) as error:
         raise _unreadable(file, "XLSX", error) from None
-    return rows
+    return [(n, [unescape(_cell(getattr(x, "text", x))) for x in row]) for n, row in rows.items()]
 
 
-def _sheet_rows(file: Path, name: str | None, results: bool) -> Rows:
+@contextlib.contextmanager
+def _workbook(file: Path, results: bool) -> Iterator[Any]:
     from openpyxl import load_workbook
-    from openpyxl.utils.escape import unescape
 
     with contextlib.closing(load_workbook(file, read_only=True, data_only=results)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
-        filled = [s.title for s in book.worksheets if any(any(row) for row in s.values)]
-        if name is not None and name not in book.sheetnames:
-            raise ValueError(f"{file.name} has no sheet {name!r}. Use one of {book.sheetnames}.")
-        if name is None and len(filled) > 1 and not results:
-            message = (
-                f"{file.name} has the sheets {filled}. Reading the first; sheet= picks another."
-            )
-            warnings.warn(message, stacklevel=5)
-        values = book[name or (filled or book.sheetnames)[0]].values
-        return [(n, [unescape(_cell(value)) for value in row]) for n, row in enumerate(values, 1)]
+        yield book
+
+
+def _sheet_name(file: Path, book: Any, name: str | None) -> str:
+    if name is None:
+        filled = [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
+        if len(filled) > 1:
+            message = f"has the sheets {filled}. Reading the first; sheet= picks another."
+            warnings.warn(f"{file.name} {message}", stacklevel=4)
+        return str((filled or book.sheetnames)[0])
+    if name not in book.sheetnames:
+        raise ValueError(f"{file.name} has no sheet {name!r}. Use one of {book.sheetnames}.")
+    return name
+
+
+def _sheet_values(file: Path, sheet: Any) -> dict[int, list[Any]]:
+    """Each row up to its last value. Cells that have only a style may reach much further."""
+    rows, cells, filled = {}, 0, 0
+    for number, row in enumerate(sheet.values, 1):
+        if count := len(row) - row.count(None):
+            ends = (n for n, value in enumerate(row, 1) if value is not None)
+            rows[number] = list(row[: max(islice(ends, count))])
+            check_density(file, cells := cells + len(rows[number]), filled := filled + count)
+    return rows
+
+
+def _may_be_formula(value: Any) -> bool:
+    return value.startswith("=") if isinstance(value, str) else hasattr(value, "ref")  # an array's
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, bytes):  # some programs store Parquet's texts as binary
+        return value.decode(errors="backslashreplace")
     if isinstance(value, list) and value and isinstance(value[0], tuple):  # a Parquet map
         value = dict(value)
     if isinstance(value, list | dict):

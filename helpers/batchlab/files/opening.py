@@ -1,4 +1,4 @@
-"""From a path to text, within the size limit."""
+"""From a path to text, and the limits on a file."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 SIZE_LIMIT = 1_000_000_000
+NESTING_LIMIT = 100
 PathLike = str | os.PathLike[str]
 
 
@@ -22,6 +23,15 @@ def check_size(file: Path, size: int) -> None:
         raise ValueError(
             f"{file.name} holds {size / 1e6:,.0f} MB of data, and the limit is "
             f"{SIZE_LIMIT / 1e6:,.0f} MB. Split the file, or stream it as in lesson 12."
+        )
+
+
+def check_density(file: Path, cells: int, filled: int) -> None:
+    """Empty cells take no room in a file, but they do in a table."""
+    if cells > max(100_000, 100 * filled):
+        raise ValueError(
+            f"{file.name} makes a table in which over 99% of the cells are empty, which is the "
+            "limit. Delete stray cells far to the right, or keys that only a few rows have."
         )
 
 

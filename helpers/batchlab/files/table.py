@@ -21,8 +21,8 @@ from batchlab.files.columns import (
 )
 from batchlab.files.delimited import delimited_rows
 from batchlab.files.labels import key, listed_rows
-from batchlab.files.opening import PathLike, existing_file
-from batchlab.files.targets import TABLE_TASKS, LabelCells, look_like_scores, read_targets
+from batchlab.files.opening import PathLike, check_density, existing_file
+from batchlab.files.targets import TABLE_TASKS, LabelCells, is_score, missing_scores, read_targets
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -62,20 +62,27 @@ def read_table(
     if len(texts) > 2 or label is True:
         raise ValueError("text takes one column or two, and label takes columns or False.")
     labels = _columns(label) if labelled else []
-    if file.suffix.lower() in KEYED_ENDINGS:
+    ending, wanted = file.suffix.lower(), texts + labels
+    if ending in UNREAD_ENDINGS:
+        raise ValueError(f"{ending} files are not read. Save or unpack {file.name} as XLSX or CSV.")
+    if ending in KEYED_ENDINGS:
         table = keyed_table(file, encoding)
-    elif file.suffix.lower() in SPREADSHEET_ENDINGS:
-        table = _table(formats.spreadsheet_rows(file, sheet), header, texts + labels)
+    elif ending in SPREADSHEET_ENDINGS:
+        table = _table(formats.spreadsheet_rows(file, sheet), header, wanted)
     else:
-        table = _separated_table(
-            file, header, texts + labels, labelled, encoding, separator, quoted
-        )
+        table = _separated_table(file, header, wanted, labelled, encoding, separator, quoted)
     if not table.rows:
         raise ValueError(
             f"{file.name} has no rows of data. If its only row is one, pass header=False."
         )
+    check_density(file, len(table.names) * len(table.rows), sum(len(x) for _, x in table.rows))
     text_at, label_at = choose_columns(table, texts, labels, labelled)
     _check_spilled_cells(file, table, text_at, label_at)
+    if header and ending not in KEYED_ENDINGS:
+        _check_header(file, table, text_at, label_at, wanted)
+    if task == "auto":
+        one_column = len(label_at) == 1 and label_names is None
+        task = "regress" if one_column and _keep_scored_rows(file, table, label_at[0]) else None
 
     columns: dict[str, Any] = dict(
         zip(("text", "text_pair"), (_texts(file, table, n) for n in text_at), strict=False)
@@ -88,9 +95,8 @@ def read_table(
         warnings.warn(message, stacklevel=2)
     if origin:
         headings = table.headings()
-        cells = zip(*map(table.column, range(len(headings))), strict=True)
         columns["row"] = [number for number, _ in table.rows]
-        columns["cells"] = [dict(zip(headings, map(str, row), strict=True)) for row in cells]
+        columns["cells"] = table.records(range(len(headings)))
         features |= {"row": Value("int64"), "cells": dict.fromkeys(headings, Value("string"))}
     return Dataset.from_dict(columns, features=Features(features))
 
@@ -123,40 +129,70 @@ def _separated_table(
     separator: str | None,
     quoted: bool | str | None,
 ) -> Table:
-    if (ending := file.suffix.lower()) in UNREAD_ENDINGS:
-        raise ValueError(f"{ending} files are not read. Save or unpack {file.name} as XLSX or CSV.")
     rows = _filled(delimited_rows(file, encoding, separator, quoted))
     table = _table(rows, header, wanted)
     if separator is None and rows:
         spills = len(table.names) == 1 and any(filled_width(cells) > 1 for _, cells in rows)
         if (spills and not labelled) or is_one_column(rows, header, wanted, labelled):
-            table = _table(delimited_rows(file, encoding, "", quoted), header, wanted)
-        elif not labelled and _may_be_one_column(rows, table, wanted):
+            return _table(delimited_rows(file, encoding, "", quoted), header, wanted)
+        if not labelled and len(table.names) > 1 and _may_be_one_column(rows, table, wanted):
             warnings.warn(
                 f"{file.name} was cut into {len(table.names)} columns at what may be punctuation. "
-                "Pass separator='' if each line is one text, or name the separator.",
+                "If each line is one text, pass separator='', and header=False if the first is "
+                "one too. Otherwise name the separator.",
                 stacklevel=3,
             )
-    if len(table.names) == 1 and table.names[0] not in wanted and len(table.names[0].split()) > 3:
-        warnings.warn(
-            f"{file.name}: {table.names[0][:40]!r} was taken for the header. "
-            "If it is a text, pass header=False.",
-            stacklevel=3,
-        )
     return table
 
 
 def _may_be_one_column(rows: formats.Rows, table: Table, wanted: list[Column]) -> bool:
-    prose = reads_as_prose([cells for _, cells in rows])
-    if not any(table.names):
-        return prose
-    usual = TEXT_NAMES & set(map(key, table.names)) and not prose
-    named = usual or any(isinstance(x, str) for x in wanted)
-    # A lone cell right above the supposed header may be the header itself.
-    lone = (
-        len(rows[0][1]) == 1 and len(rows) == len(table.rows) + 2 and rows[1][0] == rows[0][0] + 1
-    )
-    return lone and len(table.names) > 1 and not named
+    if any(isinstance(column, str) for column in wanted):
+        return False
+    unusual = table.under_title and not TEXT_NAMES & set(map(key, table.names))
+    return unusual or reads_as_prose([cells for _, cells in rows])
+
+
+def _check_header(
+    file: Path, table: Table, text_at: list[int], label_at: list[int], wanted: list[Column]
+) -> None:
+    """Nothing in a file says that a row is its header, so say when it may as well be data."""
+    if table.names == [str(n) for n in range(max(2, len(table.names)))]:  # as pandas writes
+        return
+    if label_at:
+        heading, labels = table.names[label_at[0]], table.column(label_at[0])
+        same = next((x for x in set(labels) if x.strip() and key(x) == key(heading)), None)
+        if same is not None and len(label_at) == 1:
+            raise ValueError(
+                f"{file.name}: the label column is headed {heading!r}, which is also the label in "
+                f"row {table.rows[labels.index(same)][0]}. If the first row is data, pass "
+                "header=False. If the header is repeated there, delete that row."
+            )
+        doubtful = is_score(heading) or heading.startswith(("[", "{"))
+    else:  # in one column, what looks like a title above a usual name may be texts as well
+        doubtful = table.under_title and len(table.names) == 1
+        doubtful |= not any(key(table.names[n]) in TEXT_NAMES for n in text_at)
+    if doubtful and not any(isinstance(column, str) for column in wanted):
+        warnings.warn(
+            f"{file.name}: {table.names[text_at[0]][:40]!r} was taken for the header, so the texts "
+            f"start in row {table.rows[0][0]}. If it is a text, pass header=False. If it is the "
+            "header, passing it as text= ends this warning.",
+            stacklevel=3,
+        )
+
+
+def _keep_scored_rows(file: Path, table: Table, position: int) -> bool:
+    """Whether the column holds scores. If so, the rows that lack one leave the table."""
+    cells = table.column(position)
+    if missing := missing_scores(cells):
+        warnings.warn(
+            f"{file.name}: the labels are scores, but there is none in "
+            f"{listed_rows([table.rows[n][0] for n in missing])}; left out. "
+            f'If {cells[missing[0]][:40]!r} is a class, pass task="classify".',
+            stacklevel=3,
+        )
+        left_out = set(missing)
+        table.rows = [row for n, row in enumerate(table.rows) if n not in left_out]
+    return missing is not None
 
 
 def _check_spilled_cells(file: Path, table: Table, text_at: list[int], label_at: list[int]) -> None:
@@ -191,14 +227,8 @@ def _labels(
     from datasets import ClassLabel, List, Value
 
     cells: list[Any] = table.column(positions[0])
-    if len(positions) == 1:
-        _refuse_header_among_labels(file, table, cells, table.names[positions[0]])
-    else:  # a column for each class
-        headings = [table.headings()[n] for n in positions]
-        flags = zip(*map(table.column, positions), strict=True)
-        cells = [dict(zip(headings, row, strict=True)) for row in flags]
-    if task == "auto":
-        task = "regress" if names is None and look_like_scores(cells) else None
+    if len(positions) > 1:  # a column for each class
+        cells = table.records(positions)
     found = read_targets(LabelCells(file.name, [n for n, _ in table.rows], cells), task, names)
     if found.task == "regress":
         return found.values, Value("float64")
@@ -209,14 +239,3 @@ def _labels(
         )
     classes = ClassLabel(names=found.names)
     return found.values, classes if found.task == "classify" else List(classes)
-
-
-def _refuse_header_among_labels(file: Path, table: Table, labels: list[str], heading: str) -> None:
-    numbered_header = table.names == [str(n) for n in range(len(table.names))]  # as pandas writes
-    same = next((x for x in set(labels) if x.strip() and key(x) == key(heading)), None)
-    if same is not None and not numbered_header:
-        raise ValueError(
-            f"{file.name}: the label column is headed {heading!r}, which is also the label in row "
-            f"{table.rows[labels.index(same)][0]}. If the first row is data, pass header=False. "
-            "If the header is repeated there, delete that row."
-        )

@@ -7,6 +7,7 @@ import json
 import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,10 +21,11 @@ from batchlab.files.labels import (
     names_found,
     number_labels,
 )
+from batchlab.files.opening import NESTING_LIMIT
 
 TABLE_TASKS = ("classify", "multi_label", "regress")
 _SCORE = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _BETWEEN = re.compile(r"[,;|]")
 _FLAGS = dict.fromkeys(("1", "1.", "true", "yes", "x"), True)
@@ -58,7 +60,11 @@ def read_targets(column: LabelCells, task: str | None, names: Sequence[str] | No
             raise ValueError('task="regress" has no classes. Leave label_names out.')
         return Targets(task, _scores(column), [])
     named = {key(name) for name in names or ()}
-    parsed = {c: c if key(c) in named else _parse(c) for c in column.cells if isinstance(c, str)}
+    texts = dict.fromkeys(cell for cell in column.cells if isinstance(cell, str))
+    if deep := next((x for x in texts if x.count("[") + x.count("{") > NESTING_LIMIT), None):
+        fault = f"which opens more than the limit of {NESTING_LIMIT} brackets. Give a flat list."
+        raise column.refuse(column.cells.index(deep), fault)
+    parsed = {text: text if key(text) in named else _parse(text) for text in texts}
     labels = [parsed[cell] if isinstance(cell, str) else cell for cell in column.cells]
     if task != "multi_label" and all(isinstance(label, str) for label in labels):
         _refuse_missing(column)
@@ -83,14 +89,31 @@ def read_targets(column: LabelCells, task: str | None, names: Sequence[str] | No
     return Targets("multi_label", values, list(map(str, names)))
 
 
-def look_like_scores(cells: Sequence[Any]) -> bool:
-    """All are numbers, and either some have a fraction or few of them repeat."""
-    distinct = {key(cell) for cell in set(map(str, cells))} - {""}
-    if not distinct or not all(map(_SCORE.fullmatch, distinct)):
-        return False
-    return not all(re.fullmatch(r"[-+]?\d+", x) for x in distinct) or _hardly_repeat(
-        distinct, cells
-    )
+def is_score(cell: object) -> bool:
+    return bool(_SCORE.fullmatch(_as_typed(cell)))
+
+
+def _as_typed(cell: object) -> str:
+    """Not `key`, which would make 1 of "1,000"."""
+    return str(cell).strip().lower().replace("\u2212", "-")
+
+
+def _look_like_scores(cells: Sequence[Any]) -> bool:
+    """Most are numbers, and either some of those have a fraction or few of them repeat."""
+    numbers = {cell: count for cell, count in Counter(map(str, cells)).items() if is_score(cell)}
+    distinct = {key(_as_typed(number)) for number in numbers}
+    fractions = not all(re.fullmatch(r"[-+]?\d+", number) for number in distinct)
+    return 2 * sum(numbers.values()) > len(cells) and (fractions or _hardly_repeat(distinct, cells))
+
+
+def missing_scores(cells: Sequence[str]) -> list[int] | None:
+    """Where a column of scores has no digit, as in "n/a". None if it is not one of scores."""
+    if not _look_like_scores([cell for cell in cells if cell.strip()]):
+        return None
+    missing = [n for n, cell in enumerate(cells) if not re.search(r"\d", cell)]
+    # A word that is frequent, beside numbers that are too, is a class: "none", 0.5 and 1.5.
+    numbers = set(cells) - {cells[n] for n in missing}
+    return missing if len(missing) < max(len(numbers), len(cells) / 10) else None
 
 
 def _hardly_repeat(distinct: Sequence[str] | set[str], cells: Sequence[Any]) -> bool:
@@ -114,7 +137,7 @@ def _refuse_missing(column: LabelCells) -> None:
 def _warn_of_doubts(column: LabelCells, found: Targets, guessed: bool) -> None:
     names, known = found.names, set(map(key, found.names))
     joined = [x for x in names if _BETWEEN.search(x) and known & set(map(key, _BETWEEN.split(x)))]
-    if guessed and look_like_scores(column.cells):
+    if guessed and _look_like_scores(column.cells):
         doubt = (
             f"the labels look like scores, such as {names[len(names) // 2]}, and each of the "
             f'{len(names)} values has become a class. Pass task="regress" to get numbers, or '
@@ -137,16 +160,24 @@ def _warn_of_doubts(column: LabelCells, found: Targets, guessed: bool) -> None:
 
 def _scores(column: LabelCells) -> list[float]:
     _refuse_missing(column)
-    # Not `key`, which would make 1 of "1,000".
-    texts = [str(cell).strip().lower().replace("\u2212", "-") for cell in column.cells]
-    decimal_comma = any("," in text and not _THOUSANDS.fullmatch(text) for text in texts)
+    texts = list(map(_as_typed, column.cells))
+    fractions = "".join(text for text in texts if not _THOUSANDS.fullmatch(text))
+    comma, point = "," in fractions, "." in fractions  # the marks that are surely decimal
     for position, text in enumerate(texts):
         if not _SCORE.fullmatch(text) or math.isinf(float(text.replace(",", "."))):
-            raise column.refuse(position, 'and task="regress" needs a plain number, such as 3.8.')
-        if "," in text and not decimal_comma:
-            fault = "whose comma may mark thousands or a fraction. Write it as 1234 or 1.234."
+            fault = 'and a score is a plain number, such as 3.8. Fix it, or pass task="classify".'
             raise column.refuse(position, fault)
-    return [float(text.replace(",", ".")) for text in texts]
+        if _THOUSANDS.fullmatch(text) and (comma if "." in text else point or not comma):
+            fault = "which is ambiguous: its mark may be for thousands or for a fraction."
+            raise column.refuse(position, f"{fault} Write every score as 1200 or 1.2.")
+    if not point and (doubtful := next((text for text in texts if "." in text), None)):
+        message = "is ambiguous, and was read as a fraction. If points mark thousands, delete them."
+        warnings.warn(f"{column.file}: the score {doubtful} {message}", stacklevel=2)
+    *others, last = scores = [float(text.replace(",", ".")) for text in texts]
+    if len(others) > 2 and last > max(others) and math.isclose(last, sum(others)):
+        message = f"row {column.rows[-1]} is the sum of the others. If it is a total, delete it."
+        warnings.warn(f"{column.file}: {message}", stacklevel=2)
+    return scores
 
 
 def _parse(cell: str) -> Any:
@@ -165,7 +196,7 @@ def _parse(cell: str) -> Any:
     for load in (json.loads, ast.literal_eval):
         try:
             value = load(text)
-        except (ValueError, SyntaxError, TypeError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(value, list | dict | tuple | set):
             return value if isinstance(value, dict) else list(value)

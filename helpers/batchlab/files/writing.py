@@ -1,22 +1,29 @@
 """Results as a spreadsheet in which no text can turn into a formula or a number."""
 
 import base64
+import datetime
 import html
 import io
+import json
+import math
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from batchlab.arguments import first_line
 from batchlab.files.opening import PathLike, existing_file
 
 MOST_ROWS, LONGEST_CELL = 1_048_575, 32_767
+MOST_DIGITS = 15  # a spreadsheet rounds a number to these
 LARGEST_LINKED = 20_000_000
 # What XML cannot hold, and anything that looks like the escape that XLSX has for it.
-_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def write_table(
@@ -36,22 +43,16 @@ def write_table(
             f"Cannot write {file}. Give a new name ending in .xlsx, in an existing folder, "
             "or pass overwrite=True to replace a file."
         )
-    values = [[_escaped(value) for value in (name, *column)] for name, column in columns.items()]
+    values = [_stored_column(name, column) for name, column in columns.items()]
     heights = sorted({len(column) - 1 for column in values})
     if len(heights) != 1 or heights[0] > MOST_ROWS:
         raise ValueError(
             f"The columns have {heights} rows. Give equally many, up to {MOST_ROWS:,}."
         )
-    rows = list(zip(*values, strict=True))
-    for number, row in enumerate(rows, 1):
-        if any(isinstance(value, str) and len(value) > LONGEST_CELL for value in row):
-            raise ValueError(
-                f"Row {number} has a text over a cell's {LONGEST_CELL:,} characters. Cut it."
-            )
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
-    for row in rows:
+    for row in zip(*values, strict=True):
         cells = [WriteOnlyCell(sheet, value) for value in row]
         for cell, value in zip(cells, row, strict=True):
             if isinstance(value, str):
@@ -70,10 +71,51 @@ def write_table(
         ) from None
 
 
-def _escaped(value: Any) -> Any:
+def _stored_column(name: str, column: Iterable[Any]) -> list[Any]:
+    stored: list[Any] = []
+    for row, value in enumerate((name, *column), 1):
+        try:
+            stored.append(_stored(value))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ValueError(
+                f"Row {row} of the column {name!r} cannot be written ({first_line(error)}). "
+                f"Give a number, a date, or a text of up to {LONGEST_CELL:,} characters."
+            ) from None
+    return stored
+
+
+def _stored(value: Any) -> Any:
+    """A number or a date if a spreadsheet keeps it as it is, and otherwise a text."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if value is None or isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return str(value) if getattr(value, "tzinfo", None) else value
+    if isinstance(value, int | float | Decimal):
+        if isinstance(value, int):
+            fits = abs(value) < 10**MOST_DIGITS
+        elif isinstance(value, Decimal):
+            fits = value.is_finite() and Decimal(f"{float(value):.{MOST_DIGITS}g}") == value
+        else:
+            fits = not math.isinf(value)
+        return value if fits else str(value)
+    if not isinstance(value, str | list | tuple | dict):
+        value = _plain(value)
     if not isinstance(value, str):
-        return value
-    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+        value = json.dumps(value, ensure_ascii=False, default=_plain)
+    text = _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+    if len(text) > LONGEST_CELL:
+        raise ValueError(f"it has {len(text):,} characters")
+    return text
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode()
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        return value.tolist()
+    if isinstance(value, Decimal):
+        return str(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def unused_path(path: PathLike) -> Path:
