@@ -229,7 +229,6 @@ TWINS = {
     "too-long by the tokenizer": twins(
         lambda n: look(load("gpt2", model_max_length=n), texts()), 30, 31
     ),
-    "truncated": twins(lambda n: classified(truncation=True, max_length=n), 20, 64),
     "truncated chats": twins(lambda n: look("chat", chats(limit=n)), 76, 256),
     "truncated answers": twins(
         lambda n: look("t5", {**pairs(), "labels": pairs(truncation=True, max_length=n).labels}),

@@ -60,9 +60,10 @@ def test_no_false_alarm(name, tf):
         options["label_names"] = corpus["train"].features["ner_tags"].feature.names
     for way, pipeline in pipelines.items():
         report = batchlab.audit(pipeline, tokenizer, **options)
-        # A limit of 128 does cut most of WikiText's paragraphs.
-        is_cut = name == "prose" and not way.startswith("windows")
-        assert report.codes == ({"truncated"} if is_cut else set()), f"{way}: {report}"
+        assert not report.codes, f"{way}: {report}"
+        # A limit of 128 does cut most of WikiText's paragraphs, and windows have one length.
+        piled_up = any("end at exactly" in figure for figure in report.figures)
+        assert piled_up == (name == "prose"), f"{way}: {report}"
     if classes and classes > 2:  # with one label, the model would be a regression
         assert batchlab.audit(shuffled, tokenizer, num_labels=classes - 1).codes == {"label-range"}
 
@@ -108,6 +109,39 @@ def test_t5_raises_no_alarm(problems):
     collator = transformers.DataCollatorForSeq2Seq(tokenizer)
     loader = DataLoader(Dataset.from_dict(dict(columns)), 8, True, collate_fn=collator)
     assert not batchlab.audit(loader, tokenizer).codes
+    cut = tokenizer(
+        problems["question"], text_target=problems["answer"], truncation=True, max_length=64
+    )
+    for name, codes in {"input_ids": set(), "labels": {"truncated"}}.items():
+        rows = Dataset.from_dict(
+            {key: (cut if key == name else columns)[key] for key in ("input_ids", "labels")}
+        )
+        assert (
+            batchlab.audit(DataLoader(rows, 8, True, collate_fn=collator), tokenizer).codes == codes
+        )
+
+
+@pytest.mark.parametrize("count", [24, 100, 1000])
+@pytest.mark.parametrize("limit", [32, 64])
+def test_cut_texts_are_told_from_windows(problems, count, limit):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        "openai-community/gpt2", pad_token="<|endoftext|>"
+    )
+    texts = tokenizer([text + tokenizer.eos_token for text in problems["question"][:count]])[
+        "input_ids"
+    ]
+
+    def codes(rows):
+        dataset = Dataset.from_dict({"input_ids": rows, "labels": rows})
+        return batchlab.audit(
+            batchlab.Batches(dataset, tokenizer=tokenizer, batch_size=8), tokenizer
+        ).codes
+
+    for sources in (texts, [list(itertools.chain(*texts))]):
+        windows = [ids[at : at + limit] for ids in sources for at in range(0, len(ids), limit)]
+        assert "truncated" not in codes(windows)
+    if limit == 64:  # at 32, nearly all rows have one length
+        assert codes([ids[:limit] for ids in texts]) == {"truncated"}
 
 
 def test_a_model_that_magnifies_rounding(problems):

@@ -6,12 +6,11 @@ from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.measuring import Figures, Measured, occurrences, per_example, share
 from batchlab.auditing.report import Fault
 from batchlab.auditing.summary import Reading
+from batchlab.auditing.truncation import TRUNCATED
 from batchlab.batch.sequences import decoder_side
 from batchlab.batch.view import View
 
 UNKNOWN_SHARE = 0.05
-CUT_SHARE, FEWEST_CUT = 0.1, 8
-SHORTEST_LIMIT = {"examples": 8, "answers": 16}  # below these, lengths pile up by themselves
 RUNNING_TEXT = (None, "masked_lm", "causal_lm")  # the tasks whose rows may be equal windows
 
 
@@ -45,32 +44,6 @@ def _too_long(reading: Reading, needed: np.ndarray) -> str | None:
     limit, source = reading.expected.longest
     evidence = f"Rows reach {needed.max():,} tokens, and {source} is {limit:,}."
     return evidence if needed.max() > limit else None
-
-
-def _lengths(view: View, _: Expectations) -> Figures:
-    decoder = decoder_side(view)
-    has_prompts = view.task == "causal_lm" and view.labelled.sum() < 0.9 * view.real.sum()
-    windows = view.task in RUNNING_TEXT and not (has_prompts and view.labelled.any())
-    # Padding with another tokenizer's id looks like text, and would end every row at one width.
-    lengths = view.lengths if view.token_mask is None else per_example(view, view.token_mask)
-    return lengths, decoder.lengths if decoder else np.empty(0, int), windows
-
-
-def _truncated(
-    reading: Reading, lengths: np.ndarray, answers: np.ndarray, windows: np.ndarray
-) -> str | None:
-    for what, sizes in {"examples": lengths, "answers": answers}.items():
-        if (limit := sizes.max(initial=0)) < SHORTEST_LIMIT[what]:
-            continue
-        cut = sizes == limit
-        if windows.all() and cut.mean() > 0.9:
-            reading.skip("truncated, as rows of one length may be windows of running text")
-            continue
-        # Lengths thin out towards the longest, unless a limit has piled them up there.
-        just_below = np.count_nonzero(sizes >= limit - 3) - cut.sum()
-        if cut.mean() > CUT_SHARE and cut.sum() >= max(FEWEST_CUT, just_below + 1):
-            return f"{share(cut, what)} ({cut.mean():.0%}) end at exactly {limit:,} tokens."
-    return None
 
 
 def _unknown_counts(view: View, expected: Expectations) -> Figures:
@@ -218,15 +191,7 @@ TOKEN_FAULTS = [
         "tokenize it.",
         "Set add_start_token=False where the text has its start token already.",
     ),
-    Fault(
-        "truncated",
-        "17",
-        Measured(_lengths, _truncated),
-        "Raise max_length, or split or leave out the long rows. If the cut is meant, ignore this "
-        "code.",
-        "Raise sequence_length, or split or leave out the long rows. If the cut is meant, ignore "
-        "this code.",
-    ),
+    TRUNCATED,
     Fault(
         "unknown-tokens",
         "01",
