@@ -20,7 +20,7 @@ def test_copy_clears_outputs_and_never_overwrites(tmp_path, capsys):
     assert [path.name for path in copies] == [path.name for path in lesson_paths()]
     notebook = nbformat.read(copies[2], as_version=4)
     nbformat.validate(notebook)
-    assert notebook.metadata.batchlab == {"format": 1}
+    assert notebook.metadata.batchlab.format == 1
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
     copies[0].write_text("my own work")
     copies[1].unlink()

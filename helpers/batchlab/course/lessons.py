@@ -1,5 +1,6 @@
 """A learner's own copy of the lessons."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -8,6 +9,8 @@ from urllib.parse import quote
 import nbformat
 
 from batchlab.course.bundled import LESSONS
+from batchlab.course.versions import cell_digests, is_outdated, version_of
+from batchlab.files.writing import unused_path
 
 FORMAT = 1
 ADDRESS_LINE = 'REPOSITORY = ""'
@@ -28,7 +31,8 @@ def copy_lessons(
             kept.append(target)
             continue
         notebook = nbformat.read(source, as_version=4)
-        notebook.metadata["batchlab"] = {"format": FORMAT}
+        version = version_of(cell_digests(notebook))
+        notebook.metadata["batchlab"] = {"format": FORMAT, "version": version}
         _clear_outputs(notebook)
         if address:
             _point_at(notebook, address, _path_in_repository(target))
@@ -40,6 +44,23 @@ def copy_lessons(
         draft.replace(target)
         written.append(target)
     return written, kept
+
+
+def check_copies(copies: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The copies whose lesson has changed since they were made, and those that cannot be read."""
+    outdated, damaged = [], []
+    for copy in copies:
+        try:
+            if is_outdated(json.loads(copy.read_bytes()), LESSONS / copy.name):
+                outdated.append(copy)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            damaged.append(copy)  # no JSON, or JSON of another shape
+    return outdated, damaged
+
+
+def set_aside(copy: Path) -> Path:
+    """It stays in its folder, where the files that it names are."""
+    return copy.rename(unused_path(copy.with_stem(f"{copy.stem}-old")))
 
 
 def _checked_address(repository: str) -> str:

@@ -1,0 +1,40 @@
+"""Which version of a lesson a learner's copy was made from, however they have edited it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+# The first two releases wrote no version in a copy. This holds the digests of their cells.
+UNMARKED = Path(__file__).with_name("unmarked_lessons.json")
+_FROM_REPOSITORY_OPTION = re.compile(r'(?<=^REPOSITORY = )".*"$|\n\n\[!\[Open in Colab\].*', re.M)
+
+
+def cell_digests(notebook: Mapping[str, Any]) -> list[str]:
+    sources = ("".join(cell["source"]) for cell in notebook["cells"])
+    return [_digest(_FROM_REPOSITORY_OPTION.sub("", source))[:6] for source in sources]
+
+
+def version_of(cells: Sequence[str]) -> str:
+    return _digest(" ".join(cells))[:12]
+
+
+def is_outdated(copy: Mapping[str, Any], lesson: Path) -> bool:
+    current = cell_digests(json.loads(lesson.read_bytes()))
+    mark = copy["metadata"].get("batchlab", {})
+    if "version" in mark:
+        return bool(mark["version"] != version_of(current))
+    stored = json.loads(UNMARKED.read_bytes()).get(lesson.name, {})
+    released = [digests.split() for digests in reversed(stored.values())]
+    # An edited cell matches no version, so the nearest is the origin. Of equals, the first wins:
+    # a mark without a version was written by a release, and a file with none may be current.
+    candidates = [*released, current] if mark else [current, *released]
+    cells = set(cell_digests(copy))
+    origin = min(candidates, key=lambda version: len(cells ^ set(version)))
+    return origin != current and not cells.isdisjoint(origin)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
