@@ -1,17 +1,19 @@
-"""Lessons 14 and 20 on files of each kind, and their last sections alone in a fresh kernel."""
+"""Lessons 14 and 20 on files of each kind, and the model that they use after a restart."""
 
 import json
+import re
+import shutil
 import sys
+import warnings
 from pathlib import Path
 
-import nbformat
 import pytest
 from openpyxl import load_workbook
 
 import batchlab
+from support import python
 from tools.build_lessons import read_source
 from tools.cell_names import code_cells, tags_of
-from tools.execution import execute
 
 pytestmark = pytest.mark.slow
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,6 +24,9 @@ LABELS = {
     "regress": [250.5, 300, 400, 120],
 }
 SHORT = {"min(10, -(-200 // len(batches)))": "30", "2 * settings.learning_rate": "2e-3"}
+ONE_EPOCH = {"min(10, -(-200 // len(batches)))": "1"}
+# Only the demo's folder matters here. nbval trains it in full, and checks what it learns.
+TINY_DEMO = ONE_EPOCH | {"range(2400)": "range(40)", "assert FILE or ": "assert True or "}
 
 
 @pytest.fixture(autouse=True)
@@ -39,21 +44,48 @@ def chosen(cells, choices):
     return cells
 
 
-def run(number, **choices):
+def run(number, edits=SHORT, **choices):
+    """Run All, in a namespace of its own as in a new kernel."""
     names = {"batchlab": batchlab, "settings": batchlab.setup(), "Path": Path, "sys": sys}
     for cell in chosen(code_cells(read_source(number)), choices):
-        for old, new in SHORT.items():
+        for old, new in edits.items():
             cell.source = cell.source.replace(old, new)
         if not {"setup", "exercise"} & set(tags_of(cell)):
             exec(cell.source, names)
     return names
 
 
-def run_last_section_alone(number, **choices):
+def last_section(number, **choices):
     cells = code_cells(read_source(number))
     alone = [cell for cell in cells if "alone" in tags_of(cell)]
     assert cells[-len(alone) :] == alone
-    execute(nbformat.v4.new_notebook(cells=chosen(alone, choices)), Path.cwd())
+    return "\n".join(cell.source for cell in chosen(alone, choices))
+
+
+def after_a_restart(number, **choices):
+    exec(last_section(number, **choices), names := {})
+    return names
+
+
+def in_a_new_process(number, **choices):
+    result = python("-c", last_section(number, **choices), cwd=Path.cwd())
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def leave_a_released_demo(demo, name):
+    """The released lessons saved their demo under the learner's name, and recorded no file."""
+    description = shutil.copytree(demo, Path(name)) / "batchlab.json"
+    described = json.loads(description.read_bytes())
+    del described["trained_on"], described["demo"]
+    description.write_text(json.dumps(described))
+
+
+def asked_after_a_restart(number, **choices):
+    """Each folder that the lesson offers, with what it says first about it."""
+    with pytest.raises(ValueError, match="Which model do you mean. Set MODEL") as asked:
+        after_a_restart(number, **choices)
+    return dict(re.findall(r'"(.+)" \(.*?\): ([^;]*)', str(asked.value)))
 
 
 def columns_of(path):
@@ -105,29 +137,55 @@ def test_lesson_14_learns_each_task_and_labels_a_new_file(tf, framework, task):
     }
     new = columns_of("my-model/new-labelled.xlsx")
     assert [x or None for x in new["predicted"]] == expected[task]
-    if (framework, task) in [("pytorch", "classify"), ("Keras", "tag")]:
-        run_last_section_alone("14", NEW_FILE="new.csv")
+    if (framework, task) == ("Keras", "tag"):  # nothing has imported keras-hub's layers there
+        in_a_new_process("14", NEW_FILE="new.csv")
         assert columns_of("my-model/new-labelled-2.xlsx") == new
 
 
-def test_lesson_14_run_again_changes_no_file_and_uses_its_new_model(tf):
+def test_lesson_14_labels_with_the_model_that_is_meant(tf, capsys):
+    Path("new.csv").write_text("text\n" + "\n".join(f"{word} 3" for word in WORDS))
+    new = {"NEW_FILE": "new.csv"}
+    assert run("14", TINY_DEMO)["folder"] == Path("demo-model")
+    after_a_restart("14", **new)
+    assert "WARNING: demo-model is the demo" in capsys.readouterr().out
+
+    run("14", FILE=file_for("classify"))
+    capsys.readouterr()
+    assert after_a_restart("14", **new)["labelled"]["predicted"] == WORDS
+    shown = capsys.readouterr().out
+    assert "trained on mine.json" in shown and "classes: black, blue, green, red" in shown
+    assert "WARNING" not in shown
+
+    # A learner of the released lesson has its demo in my-model, and now trains a second time.
+    Path("my-model").rename("my-model-2")
+    leave_a_released_demo("demo-model", "my-model")
+    before = {path: path.stat().st_mtime_ns for path in Path().glob("*-model*/*")}
     rows = [f"is it {word}?,{n},{word}" for n in range(5) for word in WORDS]
     Path("pairs.csv").write_text("\n".join(["a,b,label", *rows]))
-    choices = {"FILE": "pairs.csv", "OPTIONS": {"text": ["a", "b"]}, "RESULTS": "kept"}
-    run("14", **choices)
-    before = {path: path.stat().st_mtime_ns for path in Path("kept").iterdir()}
-    names = run("14", **choices)
-    assert {path: path.stat().st_mtime_ns for path in Path("kept").iterdir()} == before
-    assert {path.name for path in Path("kept-2").iterdir()} == {path.name for path in before}
-    assert names["folder"] == Path("kept-2") and names["loaded"].pairs
+    names = run("14", ONE_EPOCH, FILE="pairs.csv", OPTIONS={"text": ["a", "b"]})
+    assert names["folder"] == Path("my-model-3") and names["loaded"].pairs
+    assert asked_after_a_restart("14", **new) == {
+        "my-model": "training file not recorded",
+        "my-model-2": "trained on mine.json",
+        "my-model-3": "trained on pairs.csv",
+    }
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+    Path("bare.csv").write_text("\n".join(f"{word} 3" for word in WORDS))
+    bare = {"NEW_FILE": "bare.csv", "NEW_OPTIONS": {"header": False}, "MODEL": "my-model-2"}
+    assert after_a_restart("14", **bare)["labelled"]["predicted"] == WORDS
+    assert "The first answer is for row 1 " in capsys.readouterr().out
+
+    Path("old.csv").write_bytes("text\ncafé".encode("cp1252"))
+    with warnings.catch_warnings(record=True, action="ignore") as said:
+        after_a_restart("14", NEW_FILE="old.csv", MODEL="my-model-2")
+    assert any("Windows-1252" in str(warning.message) for warning in said)
 
 
 def test_lesson_14_shows_confusions_among_77_classes(tf):
     rows = [f"text {n},class {n % 77}" for n in range(385)]
     Path("many.csv").write_text("\n".join(["text,label", *rows]))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(SHORT, "min(10, -(-200 // len(batches)))", "1")
-        confusions = run("14", FILE="many.csv")["confusions"]
+    confusions = run("14", ONE_EPOCH, FILE="many.csv")["confusions"]
     assert len(confusions) == 10 and all(count > 0 for _, count in confusions)
 
 
@@ -139,7 +197,7 @@ def test_lesson_14_names_the_choices_and_the_lesson_for_chats():
         run("14", FILE="chats.json")
 
 
-def test_lesson_20_on_a_file_of_instructions_and_its_last_section_alone():
+def test_lesson_20_answers_with_the_model_that_is_meant(capsys):
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     sizes = {"hidden_size": 18, "intermediate_size": 18, "head_dim": 2, "num_hidden_layers": 2}
@@ -151,6 +209,10 @@ def test_lesson_20_on_a_file_of_instructions_and_its_last_section_alone():
     ]
     Path("mine.json").write_text(json.dumps(rows))
     choices = {"NEW_FILE": "mine.json", "LONGEST_REPLY": 3}
+    demo = run("20", TINY_DEMO, CHECKPOINT="tiny", ROWS=2, **choices)
+    assert demo["folder"] == Path("demo-chat-model")
+    assert "WARNING: demo-chat-model is the demo" in capsys.readouterr().out
+
     names = run("20", FILE="mine.json", CHECKPOINT="tiny", **choices)
     assert names["report"].ok and names["after"] < names["before"]
 
@@ -159,5 +221,20 @@ def test_lesson_20_on_a_file_of_instructions_and_its_last_section_alone():
     assert answers["last message"] == [row["instruction"] for row in rows]
     assert answers["output (in the file)"] == [row["output"] for row in rows]
     assert names["replies"] == [names["replies_to"]([chat])[0] for chat in names["prompts"]]
-    run_last_section_alone("20", **choices)
+    shown = in_a_new_process("20", **choices)
+    assert "my-chat-model: <saved model: trained on mine.json" in shown and "WARNING" not in shown
     assert columns_of("my-chat-model/mine-answered-2.xlsx") == answers
+
+    # A learner of the released lesson has its demo in my-chat-model, and now trains a second time.
+    Path("my-chat-model").rename("my-chat-model-2")
+    leave_a_released_demo("demo-chat-model", "my-chat-model")
+    Path("more.json").write_text(json.dumps(rows[:5]))
+    names = run("20", FILE="more.json", CHECKPOINT="tiny", ROWS=2, LONGEST_REPLY=1)
+    assert names["folder"] == Path("my-chat-model-3")
+    assert asked_after_a_restart("20", **choices) == {
+        "my-chat-model": "training file not recorded",
+        "my-chat-model-2": "trained on mine.json",
+        "my-chat-model-3": "trained on more.json",
+    }
+    after_a_restart("20", MODEL="my-chat-model-2", **choices)
+    assert columns_of("my-chat-model-2/mine-answered-3.xlsx") == answers

@@ -1,15 +1,28 @@
 """Saving a model whole, opening it again, and putting its answers beside a file's rows."""
 
 import json
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import BertConfig, BertForSequenceClassification, BertForTokenClassification
 
-from batchlab import label_rows, load_model, read_file, read_table, save_model, write_table
+from batchlab import (
+    find_model,
+    label_rows,
+    load_model,
+    read_file,
+    read_table,
+    save_model,
+    write_table,
+)
 from batchlab.frameworks.saved_models import SavedModel
+from families import small_model
 
 NAMES = ["O", "B-好", "=I"]
 TEXTS = ["a long and winding film about nothing", "=1+1", "", "unbelievably good"]
@@ -135,6 +148,11 @@ def test_format_1(folder):
     }
 
 
+@pytest.mark.skipif(psutil.MACOS, reason="macOS does not list a process's maps")
+def test_saving_leaves_no_file_mapped_since_windows_could_not_rename_its_folder(folder):
+    assert not [x for x in psutil.Process().memory_maps() if str(folder.parent) in x.path]
+
+
 def test_saving_replaces_nothing_and_leaves_no_half(folder, tokenizer, monkeypatch):
     facts = {"task": "classify", "max_length": 16}
     with pytest.raises(ValueError, match="exists. Give a new name"):
@@ -156,6 +174,7 @@ def test_saving_replaces_nothing_and_leaves_no_half(folder, tokenizer, monkeypat
     [
         ("batchlab.json", '{"format": 2}', "format 2.*Upgrade batchlab"),
         ("batchlab.json", '{"format": 1', "not whole"),
+        ("batchlab.json", '{"format": 1, "task": "sing"}', "not whole.*sing"),
         ("model.safetensors", "cut short", "not whole"),
         ("tokenizer.json", None, "lacks tokenizer.json"),
         ("config.json", None, "no saved model"),
@@ -167,6 +186,146 @@ def test_a_damaged_or_newer_folder(folder, name, contents, message):
         (folder / name).write_text(contents)
     with pytest.raises(ValueError, match=message):
         load_model(folder)
+
+
+def describe_as(folder, **changes):
+    described = json.loads((folder / "batchlab.json").read_bytes())
+    (folder / "batchlab.json").write_text(json.dumps(described | changes))
+
+
+def assert_refused_both_ways(parent, model, tokenizer, task, message):
+    """An earlier release saved such a model, so loading must check too."""
+    facts = {"task": task, "label_names": NAMES, "max_length": 16}
+    with pytest.raises(ValueError, match=message):
+        save_model(parent / "model", model, tokenizer, **facts)
+    assert not list(parent.iterdir())
+    save_as_released(parent, model, tokenizer)
+    described = facts | {"format": 1, "pairs": False, "scale": [0, 1]}
+    (parent / "batchlab.json").write_text(json.dumps(described))
+    with pytest.raises(ValueError, match=f"cannot be used.*{message}"):
+        load_model(parent)
+
+
+def with_a_deeper_head():
+    model = tiny()
+    model.classifier = torch.nn.Sequential(torch.nn.Linear(8, 3))
+    return model
+
+
+def with_a_narrower_head():
+    model = tiny()
+    model.classifier = torch.nn.Linear(8, 2)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "task", "message"),
+    [
+        (tiny, "tag", "BertForSequenceClassification does classify"),
+        (tiny, "causal_lm", "does classify"),
+        (tiny, "regress", "3 outputs, where a score needs one"),
+        (lambda: tiny(tagger=True), "classify", "does tag"),
+        (lambda: tiny(names=["score"]), "classify", "does regress"),
+        (lambda: small_model("bert", "masked_lm"), "causal_lm", "does masked_lm"),
+        (lambda: small_model("llama", "causal_lm"), "classify", "does causal_lm"),
+        (lambda: small_model("llama", "classify", tie_word_embeddings=True), "causal_lm", "does"),
+        (
+            lambda: small_model("bert", "classify", problem_type="multi_label_classification"),
+            "classify",
+            "does multi_label",
+        ),
+        (lambda: tiny().bert, "classify", "random: classifier.bias, classifier.weight"),
+        (lambda: small_model("llama", "causal_lm").model, "causal_lm", "random: lm_head.weight"),
+        (with_a_deeper_head, "classify", "random: classifier.bias"),
+        (with_a_narrower_head, "classify", "another shape.*classifier.bias"),
+    ],
+)
+def test_a_head_that_does_not_fit_the_task(tmp_path, tokenizer, make, task, message):
+    assert_refused_both_ways(tmp_path, make(), tokenizer, task, message)
+
+
+@pytest.mark.parametrize(
+    ("tagger", "task", "message"),
+    [
+        (False, "tag", "not a row for each token"),
+        (True, "classify", "not a row for each example"),
+        (False, "regress", "a score needs one"),
+        (True, "causal_lm", "fewer than the vocabulary"),
+    ],
+)
+def test_a_keras_head_that_does_not_fit_the_task(tmp_path, tokenizer, tf, tagger, task, message):
+    assert_refused_both_ways(tmp_path, tiny_keras(tagger), tokenizer, task, message)
+
+
+@pytest.mark.parametrize("lost", ["classifier.weight", "bert.encoder.layer.0.output.dense.bias"])
+@pytest.mark.parametrize("versioned", [True, False])
+def test_weights_that_lack_a_part(folder, lost, versioned):
+    weights = {name: x.clone() for name, x in load_file(folder / "model.safetensors").items()}
+    del weights[lost]
+    save_file(weights, folder / "model.safetensors")
+    if not versioned:
+        (folder / "batchlab.json").unlink()
+    with pytest.raises(ValueError, match=f"would be random: {lost}"):
+        load_model(folder)
+
+
+def test_a_class_of_ones_own(tmp_path, tokenizer):
+    class Weighted(BertForSequenceClassification):
+        pass
+
+    model, facts = Weighted(tiny().config).eval(), {"label_names": NAMES, "max_length": 16}
+    model.register_buffer("class_weights", torch.ones(3))
+    with pytest.raises(ValueError, match="Weighted does classify"):
+        save_model(tmp_path / "a", model, tokenizer, task="tag", **facts)
+    with pytest.raises(ValueError, match="Sequential, which load_model could not rebuild"):
+        save_model(tmp_path / "a", torch.nn.Sequential(model), tokenizer, task="classify", **facts)
+    with pytest.warns(UserWarning, match="does not use these weights: class_weights"):
+        saved = load_model(save_model(tmp_path / "a", model, tokenizer, task="classify", **facts))
+    assert torch.equal(alone(saved.model, tokenizer, "a"), alone(model, tokenizer, "a"))
+
+
+def test_a_model_says_what_it_was_trained_on(folder, tokenizer):
+    assert "training file not recorded; task: classify; classes: O, B-好, =I;" in repr(
+        load_model(folder)
+    )
+    names = [f"c{n}" for n in range(77)]
+    facts = {"task": "classify", "label_names": names, "max_length": 16}
+    origin = {"trained_on": "好.csv", "demo": True}
+    saved = load_model(save_model(folder / "b", tiny(names=names), tokenizer, **facts, **origin))
+    assert (saved.trained_on, saved.demo) == ("好.csv", True)
+    assert "a demo, trained on 好.csv" in repr(saved) and "c11 and 65 more" in repr(saved)
+
+
+def test_finding_the_model_that_is_meant(folder, tokenizer, tmp_path):
+    def add(name, **changes):
+        shutil.copytree(folder, home / name)
+        describe_as(home / name, **changes)
+
+    home = tmp_path / "lessons [1]"
+    save_as_released(home / "sentiment-model", tiny(), tokenizer)  # as lesson 04's recipe does
+    with pytest.raises(ValueError, match="no saved model in .*set MODEL"):
+        find_model(home)
+    add("demo-model", demo=True)
+    add("chat", task="causal_lm", trained_on="chats.json")
+    assert (find_model(home), find_model(home, chat=True)) == (home / "demo-model", home / "chat")
+    add("any name", trained_on="mine.csv")
+    assert find_model(home) == home / "any name"
+    add("newer", format=2)
+    add("my-model")
+    with pytest.raises(ValueError, match="Which model do you mean") as asked:
+        find_model(home)
+    listed = dict(re.findall(r'([\w -]+)" \(.*?\): ([^;\n]*)', str(asked.value)))
+    assert "Upgrade batchlab" in listed.pop("newer")
+    assert listed == {"any name": "trained on mine.csv", "my-model": "training file not recorded"}
+
+
+def test_an_old_lesson_that_loads_its_demo_is_warned(folder, recwarn):
+    shutil.copytree(folder, second := folder.with_name("model-2"))
+    with pytest.warns(UserWarning, match="may be a lesson's demo.*model-2"):
+        load_model(folder)
+    describe_as(folder, trained_on="mine.csv")
+    load_model(folder), load_model(second)
+    assert not [said for said in recwarn if "demo" in str(said.message)]
 
 
 def test_inputs_that_the_model_was_not_trained_on(folder, tmp_path):

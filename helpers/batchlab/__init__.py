@@ -27,6 +27,7 @@ from batchlab.frameworks.keras_models import (
 from batchlab.frameworks.keras_training import train_keras
 from batchlab.frameworks.labelling import label_rows
 from batchlab.frameworks.prediction import predict, predict_torch
+from batchlab.frameworks.saved_descriptions import find_model
 from batchlab.frameworks.saved_models import load_model, save_model
 from batchlab.frameworks.torch_forward import torch_logits, torch_loss
 from batchlab.frameworks.torch_training import train_torch
@@ -46,6 +47,7 @@ __all__ = [
     "encode_chats",
     "exercise",
     "expect_error",
+    "find_model",
     "label_rows",
     "load_corpus",
     "load_keras_backbone",

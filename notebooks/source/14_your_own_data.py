@@ -50,7 +50,7 @@ settings = batchlab.setup(frameworks=("tensorflow", "torch"))
 FILE = None  # such as "reviews.xlsx"
 OPTIONS = {}
 FRAMEWORK = "torch"  # or "tensorflow"
-RESULTS = "my-model"  # the folder for the model and its predictions
+RESULTS = "my-model"  # the folder for the model of FILE, and its predictions
 
 # %%
 in_keras = str(FRAMEWORK).lower() in ("tensorflow", "keras", "tf")
@@ -111,6 +111,7 @@ assert batchlab.read_table(example)["text"][-4:-1] == ["NA", "007", "=1+1"]
 
 # %%
 source = batchlab.read_file(FILE or example, **OPTIONS)
+origin = {"trained_on": Path(FILE or example).name, "demo": not FILE}  # to save with the model
 if source.kind == "chats":
     raise ValueError(f"{FILE} holds chats. Give it to lesson 20, 20_your_own_chats.ipynb.")
 data, task, names = source.dataset, source.task, source.label_names
@@ -171,7 +172,7 @@ print(f"{repeats.sum()} rows repeat an earlier text, and {disputed} texts have c
 
 # %% [markdown]
 # One copy can land on each side, which is the leak of lesson 13. So we keep only the first of
-# each. Conflicting labels are worth mending in the file, since one of them is wrong.
+# each. Conflicting labels are worth fixing in the file, since one of them is wrong.
 #
 # The split then takes every fifth row of each class for validation, so that small classes are on
 # both sides. A class with fewer than five rows stays whole in training. Where a row has no single
@@ -300,10 +301,15 @@ batchlab.show_bars(
 assert padding["bucketed"] <= padding["dynamic"] <= padding[f"fixed {max_length}"]
 
 # %% [markdown]
-# We take buckets, which work in both frameworks and save most of the padding. In a short run they
-# can cost accuracy, as lesson 10 showed, so try `order="shuffled"` as well, in PyTorch with
-# `layout="flat"`. Before spending any time on training, we audit the batches. A finding comes with
-# its remedy, and lesson 13 explains each.
+# We take buckets, which work in both frameworks and save most of the padding. Their order is
+# shuffled, and in lesson 10 such buckets cost little accuracy: about one standard error over twelve
+# seeds. Real harm comes when a text's length predicts its label, because a batch of one length then
+# holds mostly one class. It is worst when the batches come in sorted order. If your long texts tend
+# to have other labels than your short ones, use `order="shuffled"`, in PyTorch with
+# `layout="flat"`.
+#
+# Before spending any time on training, we audit the batches. A finding comes with its remedy, and
+# lesson 13 explains each.
 
 # %%
 batches = batchlab.Batches(train_rows, batch_size=32, order="bucketed", **common)
@@ -363,17 +369,20 @@ batchlab.show_curves(
 
 # %%
 assert trained, "Not finished: run the training cell again."
-results = batchlab.unused_path(RESULTS or "my-model")
+results = batchlab.unused_path("demo-model" if origin["demo"] else RESULTS or "my-model")
 facts = {"label_names": names, "max_length": max_length, "pairs": len(inputs) == 2, "scale": scale}
-batchlab.save_model(results, model, tokenizer, task=task, **facts)
+batchlab.save_model(results, model, tokenizer, task=task, **facts, **origin)
 print(f"saved in {results}:", *sorted(path.name for path in results.iterdir()))
 print((results / "batchlab.json").read_text(encoding="utf-8")[:400])
 
 # %% [markdown]
 # Weights alone would answer "1" and not "good", and only if you tokenized as you did today. So the
-# folder has the tokenizer too, and a small file with the names and the limit. Its `format` lets a
-# later batchlab know how to read it. If the folder's name is taken, `unused_path` adds a number, so
-# running the lesson again loses nothing. On Colab, download the folder before the session ends.
+# folder has the tokenizer too, and a small file with the class names, the limit and the training
+# file's name. Its `format` lets a later batchlab know how to read it.
+#
+# The model of our example goes in `demo-model`, and the model of your file in `RESULTS`. If the
+# folder's name is taken, `unused_path` adds a number, so running the lesson again loses nothing. On
+# Colab, download the folder before the session ends.
 #
 # ## The score, and the errors
 #
@@ -419,7 +428,7 @@ batchlab.show_bars(dict(confusions) or {"none": 0}, title=title, x="mistakes", f
 # With many classes, a pair that is confused in both directions may really be one class. If your
 # accuracy is no better than the guess, go back to lesson 09: the task may need a larger model,
 # which `BATCHLAB_MODEL` selects. Then read the mistakes themselves, the most confident first. Some
-# will turn out to be mistakes in the labels, and `row` says where to mend them.
+# will turn out to be mistakes in the labels, and `row` says where to fix them.
 
 # %% tags=["nbval-ignore-output"]
 mistakes = pd.DataFrame(answers).iloc[wrong]
@@ -460,41 +469,57 @@ batchlab.download_link(exported)
 # and run these three cells. (In a new Colab session, run the set-up cell first, and upload the
 # folder.) The file needs no labels, and a tagger takes a table of sentences as well as a word a
 # line.
+#
+# Without `MODEL`, you get the model that this kernel has just saved. In a new kernel, `find_model`
+# looks beside the notebook, and takes a demo only if there is nothing else. If it finds several
+# models, it stops and lists them with their training files. Copy one name into `MODEL`.
 
 # %% tags=["alone"]
 NEW_FILE = None  # such as "next-week.csv"
-NEW_OPTIONS = {}  # such as {"text": "Review"}
-MODEL = None  # such as "my-model-2"; otherwise the one just saved, or in a new kernel "my-model"
+NEW_OPTIONS = {}  # such as {"text": "Review"}, or {"header": False} if it has no header row
+MODEL = None  # such as "my-model-2"
 
 # %% tags=["alone"]
 import batchlab
 
-folder = MODEL or globals().get("results", "my-model")
+loaded = None  # so that the next cell cannot use an earlier model if this one stops
+folder = MODEL or globals().get("results") or batchlab.find_model()
 device = batchlab.setup(frameworks=("tensorflow", "torch")).device
 loaded = batchlab.load_model(folder, device=device)
 print(f"{folder}: {loaded}")
 
 # %% [markdown]
-# Until you name a file, we write a small one.
+# Check that these are the training file and the classes that you expect. Until you name a new file,
+# we write a small one.
 
 # %% tags=["alone"]
 import tempfile
+import warnings
 from pathlib import Path
+
+assert loaded, "No model is loaded: run the cell above, and read its message."
+if NEW_FILE and (loaded.demo or not loaded.trained_on):
+    print(f"WARNING: {folder} {'is' if loaded.demo else 'may be'} the demo. For yours, set MODEL.")
 
 with tempfile.TemporaryDirectory() as made:
     sample = Path(made, "new.csv")
     sample.write_text("Ticket,Review\n007,a warm and clever film\n008,a dull and messy plot\n")
     options = NEW_OPTIONS if NEW_FILE else {"text": [1, 0] if loaded.pairs else 1}
-    new = batchlab.read_file(NEW_FILE or sample, labelled=False, **options).dataset
+    with warnings.catch_warnings(action="always", category=UserWarning):  # also on a second run
+        new = batchlab.read_file(NEW_FILE or sample, labelled=False, **options).dataset
 
 labelled = batchlab.label_rows(loaded, new)
 written = batchlab.unused_path(Path(folder, f"{Path(NEW_FILE or sample).stem}-labelled.xlsx"))
 batchlab.write_table(written, labelled)
 print(f"{len(labelled['row']):,} answers in {written.name}:", *labelled["predicted"][:8])
+print(f"The first answer is for row {labelled['row'][0]} of the file.")
 batchlab.download_link(written)
 
 # %% [markdown]
-# The file lies in the model's folder. A model answers every row, even one that belongs to none of
+# Read any warning, and check that row number. If your first text is on an earlier row, it was taken
+# for a header: add `"header": False` to `NEW_OPTIONS`, and run the three cells again.
+#
+# The answers are in the model's folder. A model answers every row, even one that belongs to none of
 # its classes, so sort by `score` and read the lowest.
 #
 # ## Take it home

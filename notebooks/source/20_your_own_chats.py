@@ -47,7 +47,7 @@ FILE = None  # such as "support.jsonl"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = 48  # conversations to train on
 LAYERS = 12  # of the model's layers, how many of the last ones learn
-RESULTS = "my-chat-model"  # the folder for the model
+RESULTS = "my-chat-model"  # the folder for the model of FILE
 
 # %% [markdown]
 # ## Reading
@@ -115,6 +115,7 @@ with batchlab.expect_error(ValueError, "is malformed"):
 
 # %%
 chats = list(batchlab.read_chats(FILE or example)["messages"])
+origin = {"trained_on": Path(FILE or example).name, "demo": not FILE}  # to save with the model
 print(f"{len(chats):,} conversations. The first:", *chats[0], sep="\n")
 
 # %% [markdown]
@@ -275,12 +276,13 @@ batchlab.show_curves({"loss": losses}, title="The training loss, which should fa
 
 # %% [markdown]
 # We will read its answers below. First it goes to the disk, with its tokenizer, which holds the
-# chat template, and the limit. As in lesson 14, a name that is taken gets a number.
+# chat template, the limit and the training file's name. The model of our example goes in
+# `demo-chat-model`, and yours in `RESULTS`. As in lesson 14, a name that is taken gets a number.
 
 # %%
 assert trained, "Not finished: run the training cell again."
-results = batchlab.unused_path(RESULTS or "my-chat-model")
-batchlab.save_model(results, model, tokenizer, task="causal_lm", max_length=max_length)
+results = batchlab.unused_path("demo-chat-model" if origin["demo"] else RESULTS or "my-chat-model")
+batchlab.save_model(results, model, tokenizer, task="causal_lm", max_length=max_length, **origin)
 print(f"saved in {results}:", *sorted(path.name for path in results.iterdir()))
 
 # %% [markdown]
@@ -289,10 +291,14 @@ print(f"saved in {results}:", *sorted(path.name for path in results.iterdir()))
 # This section needs nothing from the cells above. Next week, name your file here and run the
 # section's cells. (In a new Colab session, run the set-up cell first, and upload the folder.) The
 # file holds chats in any of the three shapes. Give them the system message that you trained with.
+#
+# Without `MODEL`, you get the model that this kernel has just saved. In a new kernel, `find_model`
+# looks beside the notebook, and takes a demo only if there is nothing else. If it finds several
+# chat models, it stops and lists them with their training files. Copy one name into `MODEL`.
 
 # %% tags=["alone"]
 NEW_FILE = None  # such as "next-week.jsonl"
-MODEL = None  # such as "my-chat-model-2"; otherwise the one just saved, or "my-chat-model"
+MODEL = None  # such as "my-chat-model-2"
 LONGEST_REPLY = 64  # tokens
 
 # %% tags=["alone"]
@@ -302,8 +308,12 @@ from pathlib import Path
 
 import batchlab
 
-folder = MODEL or globals().get("results", "my-chat-model")
+loaded = None  # so that later cells cannot use an earlier model if this one stops
+folder = MODEL or globals().get("results") or batchlab.find_model(chat=True)
 loaded = batchlab.load_model(folder, device=batchlab.setup().device)
+print(f"{folder}: {loaded}")
+if NEW_FILE and (loaded.demo or not loaded.trained_on):
+    print(f"WARNING: {folder} {'is' if loaded.demo else 'may be'} the demo. For yours, set MODEL.")
 
 questions = ["I have lost my card.", "How do I change my address?", "Can I get my money back?"]
 with tempfile.TemporaryDirectory() as made:
@@ -312,9 +322,11 @@ with tempfile.TemporaryDirectory() as made:
         json.dumps([{"system": "Route the message.", "instruction": x} for x in questions])
     )
     new = batchlab.read_chats(NEW_FILE or sample, answered=False, origin=True)
-print(f"{folder}: {loaded}; {len(new):,} chats to answer")
+print(f"{len(new):,} chats to answer")
 
 # %% [markdown]
+# Check that this is the training file that you expect.
+#
 # A chat that ends with a reply loses that reply, so you can compare the model's with it. The
 # prompts are padded on the left, for the reason that lesson 18 gave.
 
@@ -344,6 +356,7 @@ import sys
 
 from tqdm import tqdm
 
+assert loaded, "No model is loaded: run the cells above, and read their message."
 starts = tqdm(range(0, len(prompts), 8), file=sys.stdout, leave=False)
 replies = [reply for start in starts for reply in replies_to(prompts[start : start + 8])]
 for question, reply in zip(asked["last message"][:5], replies, strict=False):

@@ -12,17 +12,20 @@ from typing import Any
 from batchlab.arguments import first_line, one_of, whole_number
 from batchlab.files.opening import PathLike
 from batchlab.frameworks.keras_forward import is_keras
+from batchlab.frameworks.merging import plain_model
+from batchlab.frameworks.saved_descriptions import (
+    DESCRIPTION,
+    FIELDS,
+    FORMAT,
+    OPTIONAL_FIELDS,
+    damaged,
+    read_description,
+    summary,
+    warn_of_numbered_models,
+)
+from batchlab.frameworks.saved_heads import HEADS, MisfitError, load_torch_model, refuse_other_head
 
-FORMAT = 1
-DESCRIPTION, KERAS_FILE = "batchlab.json", "model.keras"
-HEADS = {
-    "classify": "AutoModelForSequenceClassification",
-    "multi_label": "AutoModelForSequenceClassification",
-    "regress": "AutoModelForSequenceClassification",
-    "tag": "AutoModelForTokenClassification",
-    "causal_lm": "AutoModelForCausalLM",
-}
-_FIELDS = ("task", "label_names", "max_length", "pairs", "scale")
+KERAS_FILE = "model.keras"
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,10 +39,11 @@ class SavedModel:
     max_length: int
     pairs: bool | None
     scale: Sequence[float]
+    trained_on: str | None = None
+    demo: bool = False
 
     def __repr__(self) -> str:
-        labels = f", {len(self.label_names)} labels" if self.label_names else ""
-        return f"<saved model: {self.task}{labels}, up to {self.max_length} tokens>"
+        return f"<saved model: {summary(vars(self))}; up to {self.max_length} tokens>"
 
 
 def save_model(
@@ -52,8 +56,13 @@ def save_model(
     label_names: Sequence[str] = (),
     pairs: bool = False,
     scale: Sequence[float] = (0.0, 1.0),
+    trained_on: PathLike | None = None,
+    demo: bool = False,
 ) -> Path:
-    """Save a transformers or Keras model in a new folder, which appears only once it is whole."""
+    """Save a transformers, peft or Keras model in a new folder, which appears once it is whole.
+
+    `trained_on` names the training file, and `demo` marks a model that is only an example.
+    """
     description = {
         "format": FORMAT,
         "framework": "tensorflow" if is_keras(model) else "torch",
@@ -63,21 +72,22 @@ def save_model(
         "pairs": bool(pairs),
         "scale": [float(value) for value in scale],
     }
-    if task in ("classify", "multi_label", "tag"):
-        outputs = model.output.shape[-1] if is_keras(model) else model.config.num_labels
-        if len(label_names) != outputs:
-            raise ValueError(
-                f"The model has {outputs} outputs, and label_names has {len(label_names)} names. "
-                "Give the name of each class, in the order of their numbers."
-            )
+    if trained_on:
+        description["trained_on"] = str(trained_on)
+    if demo:
+        description["demo"] = True
     target = Path(folder).expanduser()
     if target.exists():
         raise ValueError(f"{target} exists. Give a new name, such as unused_path({str(target)!r}).")
+    model = model if is_keras(model) else plain_model(model, tokenizer)
+    refuse_other_head(model, tokenizer, task, label_names)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as beside:
             (draft := Path(beside, "draft")).mkdir()
             _write_weights(model, draft)
+            if not is_keras(model):  # a trial load, which is cheap since it only maps the file
+                refuse_other_head(load_torch_model(draft, task), tokenizer, task, label_names)
             tokenizer.save_pretrained(draft)
             text = json.dumps(description, indent=2, ensure_ascii=False)
             (draft / DESCRIPTION).write_text(text, encoding="utf-8")
@@ -104,14 +114,19 @@ def load_model(folder: PathLike, *, device: str = "cpu") -> SavedModel:
 
     source = Path(folder).expanduser()
     in_keras = (source / KERAS_FILE).is_file()
+    if (source / "adapter_config.json").is_file() and not (source / "config.json").is_file():
+        raise ValueError(
+            f"{source} holds an adapter without its base model. Load both with "
+            "peft.PeftModel.from_pretrained(base_model, folder), and give that to save_model."
+        )
     if not in_keras and not (source / "config.json").is_file():
         raise ValueError(
             f"There is no saved model in {source.resolve()}. Name the folder that it was saved in."
         )
     # Given no files, transformers makes a tokenizer of special tokens alone.
     if not (source / "tokenizer.json").is_file():
-        raise _damaged(source, "it lacks tokenizer.json")
-    described = _description(source) if (source / DESCRIPTION).is_file() else None
+        raise damaged(source, "it lacks tokenizer.json")
+    described = read_description(source) if (source / DESCRIPTION).is_file() else None
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source)
         if in_keras:
@@ -122,25 +137,17 @@ def load_model(folder: PathLike, *, device: str = "cpu") -> SavedModel:
             described = described or _unmarked_keras(source, model)
         else:
             described = described or _unmarked_torch(source)
-            kind = getattr(transformers, HEADS[described["task"]])
-            model = kind.from_pretrained(source, dtype="float32")
+            model = load_torch_model(source, described["task"], dtype="float32")
+        refuse_other_head(model, tokenizer, described["task"], described["label_names"])
     except ImportError:
         raise
+    except MisfitError as error:
+        raise ValueError(f"The saved model in {source} cannot be used. {error}") from None
     except Exception as error:  # each library has its own kinds for a file cut short
-        raise _damaged(source, first_line(error)) from None
+        raise damaged(source, first_line(error)) from None
+    if not any(map(described.get, OPTIONAL_FIELDS)):
+        warn_of_numbered_models(source)
     return SavedModel(model if in_keras else model.to(device), tokenizer, **described)
-
-
-def _description(folder: Path) -> dict[str, Any]:
-    try:
-        stored = json.loads((folder / DESCRIPTION).read_bytes())
-        if (version := stored["format"]) == FORMAT:
-            return {name: stored[name] for name in _FIELDS}
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder, f"{DESCRIPTION} gave {first_line(error)}") from None
-    raise ValueError(
-        f"{folder} has format {version!r}, and this batchlab reads {FORMAT}. Upgrade batchlab."
-    )
 
 
 def _unmarked_torch(folder: Path) -> dict[str, Any]:
@@ -164,8 +171,4 @@ def _unmarked_keras(folder: Path, model: Any) -> dict[str, Any]:
 def _unmarked(tagger: bool, names: list[str], limit: int) -> dict[str, Any]:
     """A folder from before the formats has no record of its limit, so the model's own serves."""
     values = ("tag" if tagger else "classify", names, limit, None, (0.0, 1.0))
-    return dict(zip(_FIELDS, values, strict=True))
-
-
-def _damaged(folder: Path, cause: str) -> ValueError:
-    return ValueError(f"The saved model in {folder} is not whole ({cause}). Copy or save it again.")
+    return dict(zip(FIELDS, values, strict=True))
