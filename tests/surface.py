@@ -1,30 +1,72 @@
-"""What a release shows its users. `stored/surface_*.json` is this, taken from the released code."""
+"""What a release shows its users. The surfaces in `stored/` are this, from the released code."""
 
 import hashlib
 import inspect
 import json
+import re
+
+from datasets import Dataset
+from torch.utils.data import DataLoader
 
 import batchlab
-from support import ORDERS, RELEASED_SHAPES, numbered, plain, random_lengths
+from batchlab.auditing import FAULTS
+from batchlab.batch.tasks import TASKS
+from batchlab.course.corpora import CORPORA
+from batchlab.course.exercises.clinic import CASES
+from batchlab.course.settings import VARIABLES
+from support import ORDERS, RELEASED_SHAPES, numbered, plain, python, random_lengths
+
+NAME_LISTS = {
+    "settings": VARIABLES,
+    "corpora": CORPORA,
+    "codes": FAULTS,
+    "tasks": TASKS,
+    "cases": CASES,
+}
+INTERNAL = {"add", "build", "cursor", "distinct_ids"}  # between our modules, and in no document
+CHAT = [{"role": "user", "content": "red boat"}, {"role": "assistant", "content": "old tree"}]
+
+
+def parameters(function):
+    """Each parameter as its name, its kind and its default."""
+    return [
+        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
+        for p in inspect.signature(function).parameters.values()
+    ]
 
 
 def signatures(names):
-    """Each parameter as its name, its kind and its default."""
     public = {name: getattr(batchlab, name) for name in names}
-    return {
-        name: [
-            [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-            for p in inspect.signature(value).parameters.values()
-        ]
-        if callable(value)
-        else value
-        for name, value in public.items()
-    }
+    return {name: parameters(value) if callable(value) else value for name, value in public.items()}
 
 
-def objects(tokenizer):
+def members(value):
+    """Of a loader, only what batchlab adds: the rest is PyTorch's to change."""
+    own = [base for base in type(value).__mro__ if base.__module__.startswith("batchlab")]
+    holders = own if isinstance(value, DataLoader) else [value, *own]
+    names = {name for holder in holders for name in vars(holder) if not name.startswith("_")}
+    return sorted(names - INTERNAL)
+
+
+def exercise_parameters(name):
+    exec(batchlab.exercise(name).solution_source, names := {})
+    return list(inspect.signature(names[name]).parameters)
+
+
+def options(command, **where):
+    """The options of a command, their choices and its positional arguments."""
+    result = python(*command.split(), "--help", **where)
+    assert result.returncode == 0, result.stderr
+    entries = re.findall(r"^  (\S.*?)(?:  |$)", result.stdout, re.MULTILINE)
+    return re.findall(r"(?<![\w-])-*[a-z][\w-]*", " ".join(entries))
+
+
+def objects(tokenizer, saved, folder):
+    """One of each kind that a public name returns. `saved` is a classifier with a chat template."""
+    (table := folder / "table.csv").write_text("text,label\nred boat,a\nold tree,b\n")
     batches = batchlab.Batches(numbered([2] * 20), pad_id=0, batch_size=4)
     report, exercise = batchlab.audit([], tokenizer), batchlab.exercise("count_padding")
+    words = Dataset.from_dict({"input_ids": [[2, 6, 3]]})
     return {
         "Batches": batches,
         "MaskedLMBatches": batchlab.MaskedLMBatches("a b c", tokenizer, batch_size=1, length=4),
@@ -33,6 +75,15 @@ def objects(tokenizer):
         "finding": report.findings[0],
         "exercise": exercise,
         "verdict": exercise.check(max),
+        "Clinic": batchlab.Clinic(numbered([2]), tokenizer),
+        "loader": batchlab.to_dataloader(batches),
+        "stateful loader": batchlab.to_dataloader(batches, stateful=True),
+        "encoded chats": batchlab.encode_chats([CHAT], saved.tokenizer, max_length=32),
+        "examples": batchlab.read_file(table),
+        "saved model": saved,
+        "predictions": batchlab.predict(
+            saved.model, batchlab.Batches(words, pad_id=0, batch_size=1)
+        ),
     }
 
 

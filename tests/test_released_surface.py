@@ -1,21 +1,15 @@
-"""Code written against a release keeps working. The stored file must never change."""
+"""Code written against a release keeps working. The stored files must never change."""
 
-import inspect
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 import batchlab
 import surface
-from batchlab.auditing import FAULTS
-from batchlab.course.corpora import CORPORA
-from batchlab.course.settings import VARIABLES
-from support import python
+from snapshot import SNAPSHOTS, STORED
 
-RELEASED = json.loads((Path(__file__).parent / "stored" / "surface_0.1.json").read_text())
-COMMANDS = {
+FIRST = json.loads((STORED / "surface_0.1.json").read_text())
+FIRST["commands"] = {
     "-m batchlab copy": ["folder", "--repository", "--solutions"],
     "-m batchlab lab": ["folder"],
     "-m batchlab doctor": [],
@@ -24,15 +18,19 @@ COMMANDS = {
     "course.py test": ["--real", "--device", "cpu", "cuda", "mps"],
     "course.py setup": ["--gpu"],
 }
+RELEASES = [FIRST, *(json.loads((folder / "surface.json").read_text()) for folder in SNAPSHOTS)]
 
 
-@pytest.mark.parametrize("name", RELEASED["signatures"])
-def test_every_released_call_still_binds(name):
-    assert name in batchlab.__all__
-    old, new = RELEASED["signatures"][name], surface.signatures([name])[name]
-    if isinstance(old, str):
-        assert new == old
-        return
+def released(part):
+    """Each name of a part of the surface, with what it was in each release that had it."""
+    found = {}
+    for release in RELEASES:
+        for name, value in release.get(part, {}).items():
+            found.setdefault(name, []).append(value)
+    return found
+
+
+def assert_calls_still_bind(old, new):
     by_position = [parameter for parameter in old if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert new[: len(by_position)] == by_position
     now = {parameter: (kind, default) for parameter, kind, default in new}
@@ -42,27 +40,48 @@ def test_every_released_call_still_binds(name):
     assert all(default is not None for _, default in now.values()), "a new argument is required"
 
 
-def test_released_objects_keep_their_members(tokenizer):
-    for name, found in surface.objects(tokenizer).items():
-        assert set(RELEASED["members"][name]) <= set(dir(found)), name
+@pytest.fixture(scope="module")
+def objects(tokenizer, tmp_path_factory):
+    saved = batchlab.load_model(SNAPSHOTS[0] / "models" / "classify")
+    return surface.objects(tokenizer, saved, tmp_path_factory.mktemp("surface"))
+
+
+@pytest.mark.parametrize("name", released("signatures"))
+def test_every_released_call_still_binds(name):
+    assert name in batchlab.__all__
+    new = surface.signatures([name])[name]
+    for old in released("signatures")[name]:
+        if isinstance(old, str):
+            assert new == old
+        else:
+            assert_calls_still_bind(old, new)
+
+
+def test_released_objects_keep_their_members(objects):
+    for name, versions in released("members").items():
+        assert set().union(*versions) <= set(dir(objects[name])), name
+
+
+@pytest.mark.parametrize("name", released("methods"))
+def test_every_released_method_still_binds(name, objects):
+    owner, method = name.split(".")
+    for old in released("methods")[name]:
+        assert_calls_still_bind(old, surface.parameters(getattr(objects[owner], method)))
 
 
 def test_exercises_settings_corpora_and_codes_keep_their_names():
-    for name, parameters in RELEASED["exercises"].items():
-        exec(batchlab.exercise(name).solution_source, names := {})
-        assert list(inspect.signature(names[name]).parameters) == parameters
-    for kind, now in {"settings": VARIABLES, "corpora": CORPORA, "codes": FAULTS}.items():
-        assert set(RELEASED[kind]) <= set(now)
+    for name, versions in released("exercises").items():
+        assert all(surface.exercise_parameters(name) == old for old in versions), name
+    for release in RELEASES:
+        for kind, now in surface.NAME_LISTS.items():
+            assert set(release.get(kind, ())) <= set(now), kind
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", released("commands"))
 @pytest.mark.slow
 def test_commands_keep_their_options(command):
-    result = python(*command.split(), "--help")
-    assert result.returncode == 0 and set(COMMANDS[command]) <= set(
-        re.findall(r"[\w-]+", result.stdout)
-    )
+    assert set().union(*released("commands")[command]) <= set(surface.options(command))
 
 
 def test_a_seed_gives_the_released_batches_and_states(tokenizer):
-    assert surface.digests(tokenizer) == RELEASED["batches"]
+    assert surface.digests(tokenizer) == FIRST["batches"]

@@ -15,9 +15,11 @@ jobs:
   pinned:
     if: github.event_name != 'schedule'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the released lessons are read from the history
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -26,9 +28,11 @@ jobs:
   newest:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the released lessons are read from the history
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
