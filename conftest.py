@@ -1,18 +1,29 @@
 """Puts every test on the sample and every notebook under strict nbval, unless --real is given."""
 
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tools.execution import ROOT, STORED, lesson_paths
+from tools.simulated_gpu import lessons as simulated
+
+DEVICES = pytest.StashKey[str]()
+REPORT_DEVICES = """
+import batchlab
+found = batchlab.setup(frameworks=("torch", "tensorflow")).devices
+print("PyTorch runs on {torch}, and TensorFlow on {tensorflow}.".format(**found))
+"""
 
 
 def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="run tests/real on the real corpora")
     parser.addoption("--quick", action="store_true", help="leave out notebooks and slow tests")
-    parser.addoption("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
+    devices = ["cpu", "cuda", "mps", "simulated"]
+    parser.addoption("--device", choices=devices, help="where the lessons run")
 
 
 def pytest_configure(config):
@@ -31,12 +42,33 @@ def pytest_configure(config):
     else:
         os.environ.update(STORED)
     if option.device:
-        os.environ["BATCHLAB_DEVICE"] = option.device
+        os.environ["BATCHLAB_DEVICE"] = "cuda" if option.device == "simulated" else option.device
+    if option.device not in (None, "cpu") and not hasattr(config, "workerinput"):
+        config.stash[DEVICES] = find_devices(option.device)
+    if option.device == "simulated":
+        os.environ.update(simulated.SETTINGS)
     option.nbval_sanitize_with = str(ROOT / "tests" / "nbval.cfg")
     option.nbval_current_env = not option.nbval_kernel_name
 
 
+def find_devices(device):
+    """In another process, so that this one holds no memory on the GPU."""
+    prelude = simulated.DOWNLOAD + simulated.INSTALL if device == "simulated" else ""
+    command = [sys.executable, "-c", prelude + REPORT_DEVICES]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise pytest.UsageError(result.stderr.strip().rpartition("\n")[2])
+    return f"--device {device}: {result.stdout.splitlines()[-1]}"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if DEVICES in config.stash:
+        terminalreporter.write_line(config.stash[DEVICES])
+
+
 def pytest_ignore_collect(collection_path, config):
+    if config.option.device == "simulated" and collection_path.is_file():
+        return collection_path not in simulated.lessons_that_use_the_device()
     if collection_path.suffix == ".ipynb" and collection_path not in lesson_paths():
         return True
     return None
@@ -53,8 +85,11 @@ def pytest_collectstart(collector):
             start_kernel()
             folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             collector.addfinalizer(folder.cleanup)
-            sent = collector.kernel.execute_cell_input(f"__import__('os').chdir({folder.name!r})")
-            collector.kernel.await_idle(sent, timeout=60)
+            code = f"__import__('os').chdir({folder.name!r})\n"
+            if collector.config.option.device == "simulated":
+                # If this fails, so does the set-up cell, because it finds no GPU.
+                code += simulated.INSTALL
+            collector.kernel.await_idle(collector.kernel.execute_cell_input(code), timeout=300)
 
         collector.setup = start_kernel_elsewhere
 

@@ -191,7 +191,8 @@ def main() -> int:
     extent = test.add_mutually_exclusive_group()
     extent.add_argument("--real", action="store_true", help="run the lessons on the real corpora")
     extent.add_argument("--quick", action="store_true", help="run only what needs no notebook")
-    test.add_argument("--device", choices=["cpu", "cuda", "mps"], help="where the lessons run")
+    devices = ["cpu", "cuda", "mps", "simulated"]
+    test.add_argument("--device", choices=devices, help="where the lessons run")
     setup = jobs.add_parser("setup", help="only install")
     setup.add_argument("--gpu", action="store_true", help="one set of CUDA for both frameworks")
     options, others = parser.parse_known_args()

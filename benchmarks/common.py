@@ -32,6 +32,24 @@ def multiple() -> int:
 
 
 @cache
+def mixed_precision() -> Any:
+    """The dtype for autocast, or None. Before Ampere, as on a T4, bfloat16 is only emulated."""
+    import torch
+
+    if settings().device != "cuda":
+        return None
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float16
+
+
+def trainer_precision() -> dict[str, bool]:
+    """The same choice, as `TrainingArguments` takes it."""
+    import torch
+
+    return {"bf16": mixed_precision() == torch.bfloat16, "fp16": mixed_precision() == torch.float16}
+
+
+@cache
 def tokenizer(checkpoint: str = batchlab.TINY_BERT) -> Any:
     from transformers import AutoTokenizer
 

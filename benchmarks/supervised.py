@@ -118,7 +118,7 @@ SIDES = {"ours": ours, "`Trainer`": with_trainer, "`SFTTrainer`": with_trl}
 
 
 def _settings(work: Work) -> dict[str, Any]:
-    from benchmarks.torch_training import DEVICE, MIXED
+    from benchmarks.torch_training import DEVICE
 
     return {
         "num_train_epochs": 1,
@@ -132,7 +132,7 @@ def _settings(work: Work) -> dict[str, Any]:
         "report_to": "none",
         "disable_tqdm": True,
         "use_cpu": DEVICE == "cpu",
-        "bf16": MIXED,
+        **common.trainer_precision(),
     }
 
 

@@ -30,7 +30,7 @@ from benchmarks.common import (
 )
 
 DEVICE = common.settings().device
-MIXED = DEVICE == "cuda" and torch.cuda.is_bf16_supported()
+MIXED = common.mixed_precision()
 FLAT, PLAIN_FLAT, BUCKETED = "flat", "flat in the plain loop", "our buckets"
 DYNAMIC, FIXED = "dynamic padding", "fixed 128"
 SAMPLER, TRAINER = "`LengthGroupedSampler`", "`Trainer` with `group_by_length`"
@@ -42,12 +42,15 @@ def stock_loss(model: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
 
 def loop(model: Any, loader: Iterable[Any], loss_of: Callable[..., Any] = stock_loss) -> None:
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
+    scaler = torch.amp.GradScaler(DEVICE, enabled=torch.float16 == MIXED)
     for batch in loader:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=MIXED):
+        with torch.autocast(DEVICE, MIXED, enabled=MIXED is not None):
             loss = loss_of(model, batch)
-        loss.backward()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
     loss.item()  # waits for a GPU
 
@@ -73,7 +76,7 @@ def loader_of(rows: Any, batch_size: int, **options: Any) -> DataLoader:
 
 
 def with_train_torch(model: Any, loader: DataLoader) -> None:
-    with torch.autocast(DEVICE, torch.bfloat16, enabled=MIXED, cache_enabled=False):
+    with torch.autocast(DEVICE, MIXED, enabled=MIXED is not None, cache_enabled=False):
         batchlab.train_torch(model, loader, learning_rate=1e-4)
 
 
@@ -90,7 +93,7 @@ def with_trainer(model: Any, rows: Any, batch_size: int, collator: Any) -> None:
             logging_strategy="no",
             disable_tqdm=True,
             use_cpu=DEVICE == "cpu",
-            bf16=MIXED,
+            **common.trainer_precision(),
         )
         trainer = Trainer(model, arguments, data_collator=collator, train_dataset=rows)
         trainer.remove_callback(PrinterCallback)

@@ -1,4 +1,4 @@
-"""docs/errors.md as a list of entries."""
+"""docs/errors.md as a list of entries, and how a test says which of them it provokes."""
 
 import re
 from typing import NamedTuple
@@ -46,3 +46,24 @@ def section_of(entry):
             code += re.sub("^%%writefile.*", "", cell.source) + "\n"
             printed += " ".join(output.get("text", "") for output in cell.outputs) + "\n"
     return code, printed
+
+
+def entry_starting(words):
+    (entry,) = (entry for entry in ENTRIES if entry.title.startswith(words))
+    return entry
+
+
+def provokes(*beginnings):
+    """Marks a test with the entries whose titles start with these words."""
+
+    def mark(test):
+        test.provokes = [entry_starting(words) for words in beginnings]
+        return test
+
+    return mark
+
+
+def assert_quoted(words, said):
+    """`said` is a logged text, or what `pytest.raises` caught."""
+    text = said if isinstance(said, str) else f"{said.typename}: {said.value}"
+    assert re.search(entry_starting(words).pattern, text), text

@@ -68,3 +68,9 @@ def python(*arguments, cwd=ROOT, timeout=600, **variables):
         encoding="utf-8",
         timeout=timeout,
     )
+
+
+def on_gpu(batch):
+    import torch
+
+    return {name: torch.as_tensor(values).to("cuda") for name, values in batch.items()}

@@ -29,6 +29,13 @@ MESSAGES = {
     "ImportError: cannot import name 'TFAutoModel' from 'transformers' (/env/transformers/"
     "__init__.py)": "cannot import name 'TF…' from 'transformers'",
     "IndexError: index out of range in self": "IndexError: index out of range in self",
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0 has a total "
+    "capacity of 14.74 GiB": "CUDA out of memory",
+    "RuntimeError: Expected all tensors to be on the same device, but found at least two devices, "
+    "cuda:0 and cpu!": "Expected all tensors to be on the same device",
+    "RuntimeError: CUDA error: device-side assert triggered": (
+        "CUDA error: device-side assert triggered"
+    ),
 }
 OTHER_WORDS = {
     "NameError": "NameError: name '…' is not defined",
@@ -145,7 +152,7 @@ def test_another_message_finds_no_entry(search):
     for query in (
         "AttributeError: 'NoneType' object has no attribute 'shape'",
         "ImportError: cannot import name 'AdamW' from 'transformers'",
-        "RuntimeError: CUDA out of memory",
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
         "512",
         "<img src=x> (",
     ):

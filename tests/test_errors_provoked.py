@@ -1,6 +1,5 @@
-"""Every entry of docs/errors.md is provoked: in the section that it links to, or else here."""
+"""Every entry of docs/errors.md is provoked: by a test, or by the lesson that prints it."""
 
-import ast
 import importlib
 import re
 import signal
@@ -10,98 +9,33 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from transformers import AutoModelForMaskedLM, AutoTokenizer, GPT2Config, GPT2Model
+from transformers import AutoTokenizer, GPT2Config, GPT2Model
 
 import batchlab
 from batchlab.course import libraries
-from errors_page import ENTRIES, IN_LESSONS, SILENT, section_of
+from errors_page import ENTRIES, IN_LESSONS, SILENT, assert_quoted, provokes, section_of
 from tools.build_lessons import read_source
 from tools.cell_names import code_cells, readers, tags_of
 
 pytestmark = pytest.mark.slow
-# The start of each silent symptom, and the words of the assertion that shows its fault.
-SHOWN_BY = {
-    "Predictions change with": "unmasked[1] > 0.1",
-    "pad_to_max_length": "widths == [602, 602, 8, 8]",
-    "Left padding changes": "(as_it_comes - alone).abs().max() > 0.1",
-    "Accuracy stays at chance": "accuracy['buffer of 100'] <= 0.05",
-    "The same order": "epoch(steps) == epoch(steps)",
-    "Validation accuracy": "careless > 15",
-    "Evaluation gives": "wobble > ",
-    "Gradient accumulation": "wrong > 0.1",
-    "Keras accuracy above 1": "impostor.result() > 1",
-    "A tf.function": "(bare, with_signature) == (10, 1)",
-    "Keras and PyTorch": "drift.max() > ",
-    "keras-hub's masked LM": "obvious > torch_before + 2",
-    "The masked-LM loss": "no_loss.isnan()",
-    "NER accuracy": "all_o['padded to 128 with O'] > 0.98",
-    "One entity": "len(get_entities(copied)) > 1",
-    "Tags are shifted": "1 not in plain.word_ids()",
-    "State set in": "set(vars(untouched)) == state",
-    "Dropout is off": "not bert.training",
-    "Accuracy is stuck": "abs(cola_matthews) < 0.1",
-    "Packing lowers": "maps['mask of ones'][across].sum() > 1",
-    "Each row comes": "== [24, 12]",
-    "Masks are the same": "changes == (False, True)",
-    "DistributedSampler": "shards['epoch 1'] == shards['epoch 2']",
-    "Resuming mid-epoch": "torch.equal(*map(torch.cat, runs.values()))",
-    'The text "NA"': ".isna().any()",
-    "With DataCollatorWithFlattening": "leaks.values()] == [False, False, True]",
-    "A fine-tuned GPT-2": "not (output == END).any()",
-    "The model continues": "imitates['prompt in the loss'] > imitates['answers only']",
-    "The model skips": "skipped < 0.1",
-    "A keras-hub causal LM": "loss_in.values()] == [True, True, False]",
-    "A language model's loss": "rows_error > 0.1",
-    "With packing": "right['two-way blocks'] < right['causal'] / 2",
-    "A chat model": "replies.values()] == [False, False, True]",
-    "Double BOS": "twice == [tokenizer.bos_token_id, *ids]",
-    "assistant_masks": "sum(mask) == 0",
-    "Answers are cut off": "np.isnan(empty_loss)",
-    "The DPO loss": "abs(cut_margin) < ",
-    "Batched generation": "changed == ",
-    "Generated answers": "zip(with_leftovers, alone",
-    "generate is right": "learned[0] != learned[1]",
-    "Answers come back": "not (arrived == due).all()",
-    "keras-hub generates": "!= in_keras['left']",
-    "Sentence embeddings": "moved > 0.1",
-    "T5's loss": "reported['padded with 0'] < reported['padded with -100']",
-    "Exact match is 0": "exact[False] == 0",
-}
-PROVOKED_HERE = set()
-
-
-def entry_starting(words):
-    (entry,) = (entry for entry in ENTRIES if entry.title.startswith(words))
-    return entry
-
-
-def provokes(*beginnings):
-    PROVOKED_HERE.update(entry_starting(words).title for words in beginnings)
-    return lambda test: test
-
-
-def assert_quoted(words, said):
-    """`said` is a logged text, or what `pytest.raises` caught."""
-    text = said if isinstance(said, str) else f"{said.typename}: {said.value}"
-    assert re.search(entry_starting(words).pattern, text), text
+# The files whose tests carry `@provokes`.
+PROVOKING_FILES = ["test_errors_provoked", "test_symptoms_provoked", "test_errors_on_a_gpu"]
+# nbval runs the cells that print these, and compares what they print with the stored output.
+PRINTED_IN_LESSONS = [entry for entry in IN_LESSONS if entry.part != SILENT]
 
 
 def test_no_entry_is_left_unprovoked():
-    assert {entry.title for entry in ENTRIES if not entry.lesson} == PROVOKED_HERE
-    silent = [entry for entry in IN_LESSONS if entry.part == SILENT]
-    assert sorted(map(entry_starting, SHOWN_BY)) == sorted(silent)
+    tests = [
+        test
+        for file in PROVOKING_FILES
+        for name, test in vars(importlib.import_module(file)).items()
+        if name.startswith("test_")
+    ]
+    provoked = {entry for test in tests for entry in getattr(test, "provokes", ())}
+    assert [entry.title for entry in ENTRIES if entry not in {*provoked, *PRINTED_IN_LESSONS}] == []
 
 
-@pytest.mark.parametrize("words", SHOWN_BY)
-def test_a_symptom_is_asserted_in_the_section_that_it_names(words):
-    code, _ = section_of(entry_starting(words))
-    steps = ast.walk(ast.parse(code))
-    assert any(SHOWN_BY[words] in ast.unparse(s.test) for s in steps if isinstance(s, ast.Assert))
-
-
-@pytest.mark.parametrize(
-    "entry", [entry for entry in IN_LESSONS if entry.part != SILENT], ids=lambda entry: entry.title
-)
+@pytest.mark.parametrize("entry", PRINTED_IN_LESSONS, ids=lambda entry: entry.title)
 def test_a_message_is_printed_in_the_section_that_it_names(entry):
     assert re.search(entry.pattern, " ".join(section_of(entry)[1].split()))
 
@@ -199,31 +133,3 @@ def test_a_template_without_marks(tokenizer):
         row = tokenizer.apply_chat_template([{"role": "assistant", "content": "Hi"}], **options)
     assert_quoted("return_assistant_tokens_mask", log.output[0])
     assert row["assistant_masks"] == [0]
-
-
-@provokes("The text is full of")
-def test_a_script_that_the_vocabulary_lacks(tokenizer):
-    assert tokenizer.tokenize("ሰላም ለዓለም") == ["[UNK]", "[UNK]"]
-
-
-@provokes("Predictions are nonsense")
-def test_another_checkpoints_tokenizer(tokenizer):
-    model = AutoModelForMaskedLM.from_pretrained(batchlab.TINY_BERT)
-
-    def guess(encoder):
-        ids = encoder("he was born in new [MASK] city .", return_tensors="pt")["input_ids"]
-        return encoder.decode(model(ids).logits[ids == encoder.mask_token_id].argmax())
-
-    other = AutoTokenizer.from_pretrained("google-bert/bert-base-cased")
-    assert guess(tokenizer) == "york" != guess(other).lower()
-
-
-@provokes("The loss is NaN with regression")
-def test_a_missing_score(tokenizer):
-    from transformers import AutoModelForSequenceClassification
-
-    model = AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=1)
-    batch = tokenizer(["good", "bad"], return_tensors="pt")
-    loss = model(**batch, labels=torch.tensor([4.5, np.nan])).loss
-    loss.backward()
-    assert loss.isnan() and model.classifier.weight.grad.isnan().all()

@@ -1,7 +1,7 @@
-"""The lessons' own cells under imitations of Apple's GPU, two NVIDIA cards, XLA and Windows.
+"""The lessons' own cells on simulations of Apple's GPU, two NVIDIA GPUs, XLA and Windows.
 
-Each imitation changes what the library finds, or adds the rule that it has there, and leaves the
-rest to the real library on the CPU. Scores are not checked, since training is cut short.
+`--device simulated` runs whole lessons on one NVIDIA GPU. Here training is cut short, so scores are
+not checked.
 """
 
 import dataclasses
@@ -14,12 +14,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
 import batchlab
 from tools.build_lessons import read_source
 from tools.cell_names import code_cells, tags_of
 from tools.distributed import launcher, training_processes
+from tools.simulated_gpu.machine import simulated_gpu
 
 pytestmark = pytest.mark.slow
 SHORT_04 = {
@@ -45,56 +45,15 @@ def run_lesson(number, device="cpu", *, changes=None, until=None):
 
 
 @pytest.fixture
-def pretend_devices(monkeypatch):
-    """Everything stays on the CPU, and a module remembers the device that it was sent to."""
-    move = torch.Tensor.to
-
-    def tensor_to(tensor, *arguments, **options):
-        target = options.get("device", arguments[0] if arguments else None)
-        pretended = isinstance(target, str) and target in ("mps", "cuda")
-        return tensor if pretended else move(tensor, *arguments, **options)
-
-    def module_to(module, device="cpu"):
-        for part in module.modules():
-            part.sent_to = str(device)
-        return module
-
-    monkeypatch.setattr(torch.Tensor, "to", tensor_to)
-    monkeypatch.setattr(torch.nn.Module, "to", module_to)
-    monkeypatch.setattr(torch.nn.Module, "cpu", module_to)
-
-
-@pytest.fixture
-def mps(pretend_devices, monkeypatch):
-    """Attention that needs no gradient goes to a kernel of Apple's, which has no dropout."""
-    attend, running = torch.nn.functional.scaled_dot_product_attention, {}
-
-    def refusing(query, *others, dropout_p=0.0, **options):
-        if running["on"] == "mps" and dropout_p and not query.requires_grad:
-            raise NotImplementedError(
-                "scaled_dot_product_attention for MPS does not support dropout."
-            )
-        return attend(query, *others, dropout_p=dropout_p, **options)
-
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", refusing)
-    with torch.nn.modules.module.register_module_forward_pre_hook(
-        lambda module, _: running.update(on=getattr(module, "sent_to", "cpu"))
-    ):
+def mps():
+    with simulated_gpu("mps"):
         yield
 
 
 @pytest.fixture
-def two_gpus(pretend_devices, monkeypatch):
-    """`Trainer` counts the cards and takes to `DataParallel`, which gives each half of a batch."""
-
-    def scatter_and_gather(parallel, **batch):
-        halves = zip(*(values.chunk(2) for values in batch.values()), strict=True)
-        outputs = [parallel.module(**dict(zip(batch, half, strict=True))) for half in halves]
-        joined = {k: torch.cat([torch.atleast_1d(out[k]) for out in outputs]) for k in outputs[0]}
-        return type(outputs[0])(**joined)
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.nn.DataParallel, "forward", scatter_and_gather)
+def two_gpus():
+    with simulated_gpu(count=2):
+        yield
 
 
 def test_lesson_04_on_mps(mps):
@@ -110,7 +69,7 @@ def test_lesson_04s_trainer_takes_the_loops_steps_on_two_gpus(two_gpus):
     assert names["trainer"].state.global_step == len(names["losses"]) == 10
 
 
-def test_lesson_10s_trainers_get_whole_batches_on_two_gpus(two_gpus, tf):
+def test_lesson_10s_trainers_get_whole_batches_on_two_gpus(tf, two_gpus):
     names = run_lesson("10", "cuda", until="BatchesTrainer(model")
     assert max(height for height, _ in names["shapes"]["Trainer"]) == 32
     assert len(names["seen"]) == 3 * len(names["few"])

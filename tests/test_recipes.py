@@ -4,13 +4,17 @@ import re
 
 import pytest
 
+import batchlab
 from batchlab.course.bundled import SAMPLE
 from batchlab.course.corpora import CORPORA
 from support import python
 from tools.build_lessons import read_source
 from tools.execution import lesson_paths
+from tools.simulated_gpu import lessons as simulated
 
 pytestmark = pytest.mark.slow
+NUMBERS = [path.name[:2] for path in lesson_paths()]
+TAKES_A_GPU = r"cuda|device_map|Trainer\(|Accelerator\(|pipeline\("
 SHAPES = (
     "{'input_ids': (16, #), 'token_type_ids': (16, #), 'attention_mask': (16, #), 'labels': (16,)}"
 )
@@ -69,31 +73,45 @@ def recipe_of(number):
     return section.partition("```")[0], recipe
 
 
-def printed_by(recipe, folder):
+def printed_by(recipe, folder, **variables):
     (folder / "recipe.py").write_text(recipe, encoding="utf-8")
-    result = python("recipe.py", cwd=folder)
+    result = python("recipe.py", cwd=folder, **variables)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
 
-@pytest.mark.parametrize("number", [path.name[:2] for path in lesson_paths()])
-def test_the_recipe_prints_what_it_should_without_batchlab(number, tmp_path):
-    _, recipe = recipe_of(number)
-    assert "batchlab" not in recipe
+def on_the_sample(recipe):
     local = recipe
     for hub_id in {corpus.hub_id for corpus in CORPORA.values()}:
         local = local.replace(f'"{hub_id}"', repr(str(SAMPLE / hub_id)))
     assert local != recipe, "a recipe loads a real Hub id"
+    return local
 
-    printed, (expected, bound) = printed_by(local, tmp_path), PRINTS[number]
+
+def assert_right_output(number, printed):
+    expected, bound = PRINTS[number]
     pattern = re.escape(expected).replace(r"\#", r"([\d.]+)").replace(r"\*", ".+")
     found = re.fullmatch(pattern, printed)
     assert found and (bound is None or bound(*map(float, found.groups()))), printed
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+def test_the_recipe_prints_what_it_should_without_batchlab(number, tmp_path):
+    _, recipe = recipe_of(number)
+    assert "batchlab" not in recipe
+    assert_right_output(number, printed_by(on_the_sample(recipe), tmp_path))
     assert all((tmp_path / name).is_file() for name in WRITES.get(number, []))
     lint = python(
         "-m", "ruff", "check", "--isolated", "--select", "F,E4,B", "recipe.py", cwd=tmp_path
     )
     assert lint.returncode == 0, lint.stdout
+
+
+@pytest.mark.parametrize("number", [n for n in NUMBERS if re.search(TAKES_A_GPU, recipe_of(n)[1])])
+def test_a_recipe_that_takes_a_gpu_downloads_only_its_model(number, tmp_path):
+    batchlab.setup()  # fetches the model
+    program = simulated.INSTALL + on_the_sample(recipe_of(number)[1])
+    assert_right_output(number, printed_by(program, tmp_path, **simulated.SETTINGS))
 
 
 @pytest.mark.parametrize(("number", "table"), [("05", "(?:rows|table)"), ("14", "table")])

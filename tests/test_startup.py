@@ -45,6 +45,19 @@ def test_each_framework_has_its_own_device(tf, torch_card, monkeypatch):
     assert len({both, alone}) == 2  # settings can still be a key
 
 
+def test_cuda_by_name_needs_only_pytorch_to_have_it(tf, torch_card, monkeypatch, capsys):
+    torch_card()
+    monkeypatch.setenv("BATCHLAB_DEVICE", "cuda")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    both = batchlab.setup(frameworks=("tensorflow", "torch"))
+    assert both.devices == {"tensorflow": "cpu", "torch": "cuda"}
+    assert "TensorFlow will use the CPU" in capsys.readouterr().out
+    assert batchlab.setup(frameworks="tensorflow").device == "cpu"
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(ValueError, match="finds no such device"):
+        batchlab.setup(frameworks="tensorflow")
+
+
 def test_a_card_without_kernels_is_left_with_a_notice(torch_card, monkeypatch, capsys):
     torch_card(RuntimeError(NO_KERNEL))
     assert batchlab.setup().devices == {"torch": "cpu"}

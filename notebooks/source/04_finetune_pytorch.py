@@ -395,7 +395,11 @@ exercise.check(combine_losses)
 # torch.manual_seed(0)
 # device = "cuda" if torch.cuda.is_available() else "cpu"
 # tokenizer = AutoTokenizer.from_pretrained(checkpoint)
-# model = AutoModelForSequenceClassification.from_pretrained(checkpoint, num_labels=2).to(device)
+# model = AutoModelForSequenceClassification.from_pretrained(
+#     checkpoint,
+#     num_labels=2,
+#     use_kernels=False,  # otherwise, on a GPU, transformers downloads kernels from the Hub
+# ).to(device)
 #
 # data = load_dataset("nyu-mll/glue", "sst2").map(
 #     lambda rows: tokenizer(rows["sentence"], truncation=True, max_length=64),

@@ -317,6 +317,7 @@ model = AutoModelForSequenceClassification.from_pretrained(
     num_labels=data.features["label"].num_classes,
     hidden_dropout_prob=args.dropout,
     attention_probs_dropout_prob=args.dropout,
+    use_kernels=False,  # otherwise, on a GPU, transformers downloads kernels from the Hub
 ).to(device)
 optimizer, step = torch.optim.AdamW(model.parameters(), lr=3e-4), 0
 parts = {"model": model, "optimizer": optimizer, "loader": loader}

@@ -1,12 +1,14 @@
 # %% [markdown]
 # # 15 · Training without padding
 #
-# **Must fast batches cost score?**
+# **Can a fully shuffled batch be as fast as buckets?**
 #
-# Buckets are fast because they change who shares a step, and that is also why they can score
-# worse. Here we keep the fully shuffled batch and drop its padding. Afterwards you can say which
-# parts of a transformer need a rectangle at all, write attention for a batch that has none, prove
-# that training is unchanged, and tell when the stock padding-free route leaks.
+# Buckets are fast because they change which examples share a batch. Usually that costs little: over
+# twelve seeds, about one standard error of accuracy (lesson 10). But grouping by length can do real
+# harm when length predicts the label. Here we keep the fully shuffled batch and drop its padding,
+# so there is no such risk. Afterwards you can say which parts of a transformer need a rectangle at
+# all, write attention for a batch that has none, prove that training is unchanged, and tell when
+# the stock padding-free route leaks.
 #
 # About 45 minutes. A figure after ≈ depends on the run, so yours may differ.
 
@@ -342,7 +344,9 @@ with batchlab.expect_error(ValueError, "flat batch needs attention"):
 
 # %% [markdown]
 # `Trainer` and Lightning call `model(**batch)` themselves, so for them we prepare the model, in one
-# line. It still takes padded batches, and what it saves is a stock model.
+# line. It still takes padded batches, and what it saves is a stock model. With several GPUs, launch
+# the script with `torchrun`. Otherwise `Trainer` uses `DataParallel`, which splits a batch by rows,
+# and a prepared model refuses that.
 
 # %%
 prepared = batchlab.prepare_for_flat(new_model())
@@ -352,8 +356,9 @@ print(tuple(prepared(**ours).logits.shape))
 # %% [markdown]
 # ## What it gains
 #
-# We time the same 320 examples in each way, with dropout on and the batches made beforehand. The
-# ways take turns for five rounds, so that a busy moment does not fall on one of them alone.
+# We time the same 320 examples in each way and in the same loop, with dropout on and the batches
+# made beforehand. The ways take turns for five rounds, so that a busy moment does not fall on one
+# of them alone.
 #
 # **Predict:** will flat batches be nearer to dynamic padding or to buckets?
 
@@ -381,7 +386,8 @@ timed = new_model().to(settings.device).train()
 rounds = [[examples_a_second(timed, batches) for batches in ways.values()] for _ in range(5)]
 speeds = dict(zip(ways, np.median(rounds, axis=0), strict=True))
 gain = speeds["shuffled, flat"] / speeds["shuffled, padded"]
-title = f"Without its padding, the same batch trains ≈ {gain:.1f} times as fast"
+print(f"flat against padded, both shuffled: ≈ {gain:.1f} times as fast")
+title = "Training speed of the same examples in three kinds of batch"
 batchlab.show_bars(speeds, title=title, x="examples a second, median of 5 rounds", form="{:,.0f}")
 
 # %% [markdown]
@@ -394,7 +400,10 @@ batchlab.show_bars(speeds, title=title, x="examples a second, median of 5 rounds
 # On an NVIDIA card there are attention kernels that read the boundaries themselves and need no
 # groups: FlashAttention's, and `torch.nn.attention.varlen`. That is what the names `cu_seq_lens_q`
 # and `max_length_q` are for. transformers makes such batches for decoders with
-# `DataCollatorWithFlattening`, and TRL with `padding_free=True`. This lesson runs neither kernel.
+# `DataCollatorWithFlattening`, and TRL with `padding_free=True`. These fast kernels need a GPU of
+# the Ampere generation or later, such as an A100, and half precision (`float16` or `bfloat16`).
+# Colab's T4 is older than Ampere and has no native `bfloat16`. On a T4, and in `float32` on any GPU,
+# use attention in groups as we did above. This lesson runs neither kernel.
 #
 # Without such a kernel, a decoder falls back on guessing. If it sees positions that restart, it
 # builds the block mask by itself. We try that on a small decoder with random weights.

@@ -40,7 +40,7 @@ settings = batchlab.setup(
 # ## One prompt at a time
 #
 # SmolLM2 is a small chat model. Its template, which lesson 17 took apart, turns each question into
-# a prompt. We train nothing here, so everything stays on the CPU.
+# a prompt. We train nothing here, so the PyTorch models stay on the CPU.
 
 # %%
 import numpy as np
@@ -263,9 +263,10 @@ exercise.check(positions_from_mask)
 # %% [markdown]
 # ## Sort, and put back
 #
-# Lesson 10 found that sorting by length saves padding but harms training. In generation the rows do
-# not affect each other, so it is free. We have distilgpt2 finish 16 messages that lack their last
-# word.
+# Grouping by length saves padding. In training, shuffled buckets cost little, about one standard
+# error of accuracy, but sorted batches do real harm when length predicts the label (lesson 10). In
+# generation the rows do not affect each other, so sorting is always safe. We have distilgpt2 finish
+# 16 messages that lack their last word.
 
 # %%
 messages = list(batchlab.load_corpus("intents")["validation"].shuffle(seed=0)["text"][:200])
@@ -335,10 +336,16 @@ assert "padding-side" in report.codes and batchlab.audit([on_left], tokenizer, t
 #
 # keras-hub generates inside an array of fixed size. You pad the prompts to the full length of the
 # result, and it writes into the cells whose `padding_mask` is false.
+#
+# Keras uses a GPU if it has one. On recent NVIDIA GPUs, TensorFlow multiplies `float32` matrices in
+# *TF32*, a faster format with only about three significant digits. That is enough to change which
+# of two nearly equal tokens wins. Turn it off whenever you compare results. PyTorch leaves it off.
 
 # %%
 import keras_hub
+import tensorflow as tf
 
+tf.config.experimental.enable_tensor_float_32_execution(False)
 backbone = keras_hub.models.Backbone.from_preset("hf://" + GPT2)
 keras_gpt2 = keras_hub.models.GPT2CausalLM(backbone, preprocessor=None)
 keras_gpt2.compile(sampler="greedy", jit_compile=False)  # the default sampler draws at random

@@ -13,7 +13,7 @@ from batchlab.batch.arrays import Batch
 from batchlab.batch.special_tokens import SpecialTokens, special_tokens
 from batchlab.batching.columns import read_columns
 from batchlab.batching.cursor import Cursor
-from batchlab.batching.fitting import choose_side, choose_task, refuse_misfit
+from batchlab.batching.fitting import choose_mask_dtype, choose_side, choose_task, refuse_misfit
 from batchlab.batching.flat import flat
 from batchlab.batching.packed import packed
 from batchlab.batching.padded import padded, round_up
@@ -117,7 +117,13 @@ class Batches:
             return partial(flat, first_position=first)
         if self.row_length:
             causal = traits.causal if traits else self.task == "causal_lm"
-            return partial(packed, row_length=self.row_length, causal=causal, first_position=first)
+            return partial(
+                packed,
+                row_length=self.row_length,
+                causal=causal,
+                first_position=first,
+                mask_dtype=choose_mask_dtype(traits),
+            )
         numbered = traits is None or traits.takes_positions
         return partial(
             padded,

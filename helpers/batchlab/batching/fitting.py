@@ -1,5 +1,6 @@
 """Making the labels, the layout and the model agree, before any batch is built."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,6 +61,29 @@ def choose_side(
             "padding_side out, or for an encoder-decoder, give model=."
         )
     return "left"
+
+
+def choose_mask_dtype(traits: Traits | None) -> str:
+    """On CUDA, attention needs a 4-D mask that is boolean or has the dtype of the weights."""
+    if traits is None or traits.dtype == "float32":
+        return "float32"
+    if traits.attention is None:  # from_pretrained has not seen this config, and may change dtype
+        warnings.warn(
+            f"This config's checkpoint is saved in {traits.dtype}, and the packed attention mask "
+            "will be float32, which is right only for a model loaded in float32. For any other "
+            "dtype, give the model itself as model=.",
+            stacklevel=4,
+        )
+        return "float32"
+    if traits.dtype != "bfloat16":
+        return traits.dtype
+    if traits.attention == "eager":
+        raise ValueError(
+            f"{traits.name} is in bfloat16 with eager attention, which needs a packed attention "
+            "mask in bfloat16, and NumPy has no such dtype. Load it with "
+            "attn_implementation='sdpa', or leave model= out and use batchlab.torch_loss."
+        )
+    return "bool"
 
 
 def refuse_misfit(

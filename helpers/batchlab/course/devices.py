@@ -23,23 +23,26 @@ def torch_device(wanted: str) -> str:
         found = [name for name in present if wanted in ("auto", name) and present[name]()]
         if not found:  # a card behind too old a driver shows only as a warning
             failure = str(complaints[0].message).partition(". ")[0] if complaints else None
-            return _without_a_card("PyTorch", wanted, failure)
+            return _torch_without_a_card(wanted, failure)
         try:
             (torch.ones(2, 2, device=found[0]) @ torch.ones(2, 2, device=found[0])).sum().item()
         except Exception as error:  # its class differs with the release and with the cause
-            return _without_a_card("PyTorch", wanted, first_line(error))
+            return _torch_without_a_card(wanted, first_line(error))
     return found[0]
 
 
 def tensorflow_device(wanted: str) -> str:
+    """The CPU if it cannot use a GPU, whatever is wanted: by default it lacks CUDA's libraries."""
     import tensorflow as tf
 
     if not tf.config.get_visible_devices("GPU"):
-        return _without_a_card("TensorFlow", "auto" if wanted == "mps" else wanted)
+        if wanted == "cuda":
+            _announce_cpu("TensorFlow")
+        return "cpu"
     if wanted != "cpu":
         if (failure := _tensorflow_failure()) is None:
             return "cuda" if tf.test.is_built_with_cuda() else "mps"
-        _without_a_card("TensorFlow", "auto" if wanted == "mps" else wanted, failure)
+        _announce_cpu("TensorFlow", failure)
     try:
         tf.config.set_visible_devices([], "GPU")
     except RuntimeError:
@@ -64,15 +67,21 @@ def last_words(process: subprocess.CompletedProcess[str]) -> str:
     return lines[-1].strip() if lines and process.returncode > 0 else f"status {process.returncode}"
 
 
-def _without_a_card(framework: str, wanted: str, failure: str | None = None) -> str:
-    fault = f"cannot run a kernel on the GPU ({failure})" if failure else "finds no such device"
+def _torch_without_a_card(wanted: str, failure: str | None) -> str:
     if wanted not in ("auto", "cpu"):
         raise ValueError(
-            f"BATCHLAB_DEVICE is {wanted!r}, but {framework} {fault}. "
+            f"BATCHLAB_DEVICE is {wanted!r}, but PyTorch {_fault(failure)}. "
             "Use auto or cpu, or see the GPU section of docs/setup.md."
         )
     if failure:
-        notice(
-            f"{framework} will use the CPU.", f"It {fault}. See the GPU section of docs/setup.md."
-        )
+        _announce_cpu("PyTorch", failure)
     return "cpu"
+
+
+def _announce_cpu(framework: str, failure: str | None = None) -> None:
+    explanation = f"It {_fault(failure)}. See the GPU section of docs/setup.md."
+    notice(f"{framework} will use the CPU.", explanation)
+
+
+def _fault(failure: str | None) -> str:
+    return f"cannot run a kernel on the GPU ({failure})" if failure else "finds no such device"

@@ -102,7 +102,7 @@ def _framework(name: str) -> str:
         raise ValueError(f"cannot be imported ({last_words(probe)}). {REINSTALL}")
     *notice, device = probe.stdout.replace("!", "").split()
     wanted = settings.device_setting()
-    if device != wanted and (wanted == "cuda" or (wanted, name) == ("mps", "torch")):
+    if name == "torch" and wanted in ("cuda", "mps") and device != wanted:
         remedy = "Unset BATCHLAB_DEVICE, or see docs/setup.md."
         raise ValueError(" ".join([f"has no working {wanted} device. {remedy}", *notice]))
     return " ".join([f"imports, and its best device is {device}.", *notice])

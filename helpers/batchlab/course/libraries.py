@@ -1,7 +1,9 @@
 """The installed libraries: importing them safely, and the pairs of releases that clash."""
 
 import contextlib
+import gc
 import importlib
+import os
 import sys
 from collections.abc import Collection, Iterator
 from importlib import metadata
@@ -53,6 +55,22 @@ def hide_torchvision_from_datasets() -> None:
         import datasets
 
         datasets.config.TORCHVISION_AVAILABLE = False
+
+
+def turn_off_hub_kernels() -> None:
+    """On a GPU, transformers would download kernels at the first `train()` or `eval()`.
+
+    A model that was loaded with kernels raises once they are off, so then they must stay on.
+    """
+    if "USE_HUB_KERNELS" not in os.environ and not _a_model_uses_kernels():
+        os.environ["USE_HUB_KERNELS"] = "NO"
+
+
+def _a_model_uses_kernels() -> bool:
+    if (modeling := sys.modules.get("transformers.modeling_utils")) is None:
+        return False
+    models = (x for x in gc.get_objects() if issubclass(type(x), modeling.PreTrainedModel))
+    return any(model.use_kernels for model in models)
 
 
 def refuse_half_imported(frameworks: Collection[str]) -> None:

@@ -42,11 +42,8 @@ def setup(
         libraries.import_triton_first()
         _quiet_libraries()
         libraries.hide_torchvision_from_datasets()
-    found = {}
-    if "torch" in names or wanted == "mps" or (wanted == "cuda" and not names):
-        found["torch"] = _prepare_torch(seed, wanted)
-    if "tensorflow" in names:
-        found["tensorflow"] = _prepare_tensorflow(seed, wanted)
+        libraries.turn_off_hub_kernels()
+    found = _prepare_frameworks(names, seed, wanted)
     progress("the model ... ")
     with contextlib.suppress(Exception):  # so that the lesson's own loads know of any trouble
         hub.probe(settings.TINY_BERT if os.path.isdir(checkpoint) else checkpoint)
@@ -76,6 +73,18 @@ def _quiet_libraries() -> None:
     warnings.filterwarnings("ignore", message="Specifying null_placement")  # from Dataset.sort
 
 
+def _prepare_frameworks(names: list[str], seed: int, wanted: str) -> dict[str, str]:
+    """Each framework's device. TensorFlow may lack one that is asked for, if PyTorch has it."""
+    found = {}
+    if "torch" in names or wanted == "mps" or (wanted == "cuda" and not names):
+        found["torch"] = _prepare_torch(seed, wanted)
+    if "tensorflow" in names:
+        found["tensorflow"] = _prepare_tensorflow(seed, wanted)
+    if wanted == "cuda" and "cuda" not in found.values():
+        _prepare_torch(seed, wanted)  # raises if PyTorch has none either
+    return found
+
+
 def _prepare_torch(seed: int, wanted: str) -> str:
     with libraries.loading("PyTorch"):
         import torch
@@ -95,6 +104,8 @@ def _prepare_tensorflow(seed: int, wanted: str) -> str:
 
         tf.config.list_physical_devices()  # the search for a GPU logs too
     tf.get_logger().setLevel(logging.ERROR)
+    # With TF32, a GPU rounds float32 to three digits, and results differ from PyTorch's.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     device = devices.tensorflow_device(wanted)
     keras.utils.set_random_seed(seed)
     return device

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchlab.batch.arrays import IGNORED
+from batchlab.frameworks.data_parallel import REFUSAL, refuse_data_parallel
 from batchlab.frameworks.torch_forward import flat_inputs, logits_of, view_for
 from batchlab.models.traits import traits_of
 
@@ -18,8 +19,12 @@ def prepare_for_flat(model: Any) -> Any:
 
     Its weights, what it saves and what it makes of other batches stay as they were.
     """
+    import torch
+
     traits = traits_of(model)
     traits.refuse_config()
+    if isinstance(model, torch.nn.DataParallel):
+        raise ValueError(REFUSAL)
     traits.refuse_flat(0)
     if not traits.tasks:
         raise ValueError(
@@ -32,6 +37,7 @@ def prepare_for_flat(model: Any) -> Any:
         forward = functools.partial(_forward, core, core.forward)
         core.forward = functools.update_wrapper(forward, core.forward)
         core.forward.takes_flat_batches = True
+        refuse_data_parallel(core)
     return model
 
 

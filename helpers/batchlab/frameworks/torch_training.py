@@ -19,6 +19,12 @@ def train_torch(model: Any, batches: Any, *, learning_rate: float, epochs: int =
     from batchlab.frameworks.used_rows import only_used_rows
 
     steps = whole_number("epochs", epochs, 1) * len(batches)
+    if any(weight.dtype == torch.float16 for weight in model.parameters() if weight.requires_grad):
+        raise ValueError(
+            "The model has trainable weights in torch.float16, in which AdamW's updates underflow "
+            "and the loss diverges. A checkpoint loads in the dtype that it was saved in, so pass "
+            "dtype=torch.float32 to from_pretrained, or call model.float()."
+        )
     task, losses = stated_task(batches), []
     with only_used_rows(model, batches) as decays, only_first_tokens(model):
         weights = list(model.train().parameters())

@@ -181,6 +181,17 @@ class Traits:
     def device(self) -> Any:
         return next(self.model.parameters()).device
 
+    @property
+    def dtype(self) -> str:
+        """The name of the weights' dtype, such as "bfloat16"."""
+        dtype = self._setting("dtype") if self.core is None else self.core.dtype
+        return str(dtype or "float32").removeprefix("torch.")
+
+    @property
+    def attention(self) -> str | None:
+        """The attention implementation. A config has none until a model is made from it."""
+        return self._setting("_attn_implementation")
+
     def pooling_pad_id(self, rows: int) -> int:
         """A decoder's classifier finds the end of a row by this id, and not by the mask."""
         if self.config.pad_token_id is None and rows > 1:
@@ -201,8 +212,8 @@ class Traits:
             return f"it is not one of the tested families ({', '.join(FAMILIES)})"
         if longest_example > (self._setting("sliding_window") or longest_example):
             return f"an example is longer than its sliding window of {self.config.sliding_window}"
-        if self._setting("_attn_implementation") not in (None, "eager", "sdpa", FLAT_ATTENTION):
-            return f"its attention is {self.config._attn_implementation!r}, not sdpa or eager"
+        if self.attention not in (None, "eager", "sdpa", FLAT_ATTENTION):
+            return f"its attention is {self.attention!r}, not sdpa or eager"
         return None
 
     def refuse_flat(self, longest_example: int) -> None:
