@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader
 
 import batchlab
 from batchlab.auditing import FAULTS
-from batchlab.batch.tasks import TASKS
 from batchlab.course.corpora import CORPORA
 from batchlab.course.exercises.clinic import CASES
 from batchlab.course.settings import VARIABLES
+from batchlab.tasks import TASKS
 from support import ORDERS, RELEASED_SHAPES, numbered, plain, python, random_lengths
 
 NAME_LISTS = {

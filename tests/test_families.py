@@ -7,7 +7,7 @@ from datasets import Dataset
 
 import batchlab
 from batchlab import Batches
-from batchlab.models.traits import FAMILIES
+from batchlab.models.tables import FAMILIES
 from families import (
     DECODERS,
     LAYOUTS,

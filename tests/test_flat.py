@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import batchlab
 from batchlab import Batches, prepare_for_flat, to_dataloader
 from batchlab.models import flat_attention
-from batchlab.models.traits import FAMILIES
+from batchlab.models.tables import FAMILIES
 from families import HEADS, PAD, assert_like_alone, examples, one_batch, small_model, tasks_of
 from support import ORDERS, members, numbered, plain, random_lengths, seeded, some_lengths
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from batchlab.frameworks.next_token_loss import NextTokenLoss
+from batchlab.tasks.next_token_loss import NextTokenLoss
 
 
 def case(rows):

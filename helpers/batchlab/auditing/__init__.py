@@ -18,11 +18,10 @@ from batchlab.auditing.summary import Pass, Reading
 from batchlab.auditing.target_faults import TARGET_FAULTS
 from batchlab.auditing.token_faults import FATAL_FAULTS, TOKEN_FAULTS
 from batchlab.auditing.untouched import untouched
-from batchlab.batch.tasks import TASKS
 from batchlab.frameworks.adapters import source_of
 from batchlab.frameworks.keras_forward import is_keras
-from batchlab.frameworks.torch_training import stated_task
 from batchlab.models.traits import traits_of
+from batchlab.tasks import UNKNOWN, task_named
 
 BATCH_FAULTS = [
     *FATAL_FAULTS,
@@ -61,16 +60,15 @@ def audit(
     ignored = [
         one_of("A code", x, FAULTS) for x in ([ignore] if isinstance(ignore, str) else ignore)
     ]
-    if task is not None:
-        one_of("task", task, TASKS)
-    elif getattr(source_of(batches), "task", None) == "generate":
-        task = "generate"
-    elif stated_task(batches) != "regress":  # beside num_labels, whole floats are classes
-        task = stated_task(batches)
+    record = task_named(task)
+    of_source = task_named(getattr(source_of(batches), "task", None))
+    # A few batches cannot show these tasks. The others are inferred, with the help of num_labels.
+    if of_source.prompts or of_source.has_decoder_labels or of_source.label == "multi-hot":
+        record = record or of_source
     if model is not None and not is_keras(model):
         traits = traits_of(model)
-        traits.refuse_config()
-        task = task or (traits.tasks[0] if len(traits.tasks) == 1 else None)
+        traits.require_weights()
+        record = record or (traits.tasks[0] if len(traits.tasks) == 1 else UNKNOWN)
         num_labels = traits.num_labels if num_labels is None else num_labels
     if label_names is not None:
         if isinstance(label_names, str) or not all(isinstance(x, str) for x in label_names):
@@ -83,10 +81,10 @@ def audit(
         whole_number("num_labels", num_labels, 1)
     limit = whole_number("max_examples", max_examples, 1)
     expected = Expectations(tokenizer, model, label_names)
-    reader = Reader(expected, task, num_labels, limit)
+    reader = Reader(expected, record, num_labels, limit)
     wanted = [fault.find for fault in BATCH_FAULTS if fault.code not in ignored]
     checks = [find for find in wanted if hasattr(find, "measure")]
-    training = training and task != "generate"
+    training = training and not record.prompts
     with untouched(batches) as training_copy, untouched(validation) as validation_copy:
         first, second = reader.two_passes(training_copy, checks)
         held_out = None if validation is None else reader.one_pass(validation_copy)
@@ -100,7 +98,7 @@ def audit(
             elif model is not None and fault in MODEL_FAULTS and report.codes & FATAL:
                 reading.skip(f"{fault.code}, as the model cannot run these batches")
             elif evidence := fault.find(reading):
-                report.add(fault, evidence, reader.task)
+                report.add(fault, evidence, reader.task.name)
     if first.batches:
         report.figures += _figures(first)
     else:

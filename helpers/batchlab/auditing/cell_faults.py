@@ -9,7 +9,7 @@ from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.packing_faults import parted_by_positions
 from batchlab.auditing.report import Fault
 from batchlab.auditing.summary import Reading
-from batchlab.batch.sequences import WRITING, decoder_side
+from batchlab.batch.sequences import decoder_side
 from batchlab.batch.view import View
 
 
@@ -52,7 +52,7 @@ def _labelled_padding(view: View) -> np.ndarray:
 
 def _special_targets(view: View) -> np.ndarray:
     special = np.isin(view.text_ids, list(view.tokens.all - {view.tokens.unknown}))
-    return view.scored & special & (view.task == "masked_lm")
+    return view.scored & special & (view.task.masks_tokens)
 
 
 def _label_range(reading: Reading) -> str | None:
@@ -62,7 +62,7 @@ def _label_range(reading: Reading) -> str | None:
     labels = labels.astype(int)
     choices = max(batch.choices for batch in reading.batches)
     count = choices if choices > 1 else reading.num_labels
-    if reading.task in (*WRITING, "masked_lm"):  # The labels are tokens.
+    if reading.task.predicts_tokens:  # The labels are tokens.
         count = reading.expected.vocabulary[0] if reading.expected.vocabulary else None
     outside = labels[(labels < 0) | (labels >= (count or np.inf))]
     if len(outside):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from batchlab.batch.special_tokens import token_name
 from batchlab.encoding.turns import learn_frame, render
 from batchlab.frameworks.keras_forward import is_keras
+from batchlab.models.probe import Probe
 from batchlab.models.traits import Traits, traits_of
 
 NO_LIMIT = 10**7  # transformers writes a huge model_max_length where there is none
@@ -90,7 +91,7 @@ class Expectations:
             limit = getattr(self.tokenizer, "model_max_length", NO_LIMIT)
             return (limit, "the tokenizer's model_max_length") if limit < NO_LIMIT else None
         limits = (
-            self.traits and self.traits.longest,
+            self.traits and Probe(self.traits).max_length,
             self._setting("max_position_embeddings"),
             self._setting("max_sequence_length"),
         )
@@ -127,5 +128,6 @@ class Expectations:
         return next((number for number in found if number is not None), None)
 
     def _setting(self, name: str) -> Any:
-        holder = self.traits.config if self.traits else getattr(self.model, "backbone", self.model)
-        return getattr(holder, name, None)
+        if self.traits:
+            return self.traits.setting(name)
+        return getattr(getattr(self.model, "backbone", self.model), name, None)

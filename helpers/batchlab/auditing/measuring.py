@@ -31,7 +31,7 @@ class Measured:
 
 def per_example(view: View, cells: np.ndarray) -> np.ndarray:
     """How many of `cells` each example has."""
-    return np.bincount(view.owner[cells & view.real], minlength=len(view.lengths))
+    return np.bincount(view.segment_ids[cells & view.real], minlength=len(view.lengths))
 
 
 def occurrences(ids: np.ndarray, run: Sequence[int]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The faults that show only in what the model makes of a batch."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,20 @@ from batchlab.batch.arrays import to_numpy
 from batchlab.batch.view import View
 from batchlab.frameworks.keras_forward import is_keras, keras_output
 from batchlab.frameworks.prediction import evaluating
-from batchlab.frameworks.torch_forward import run
-from batchlab.models import heads
-from batchlab.models.traits import traits_of
+from batchlab.frameworks.torch_forward import direct_call, logits_of
+from batchlab.models import calls, heads
+from batchlab.models.embeddings import (
+    TIMES_ROUNDING,
+    measuring,
+    perturbed_embeddings,
+    tracked_embeddings,
+)
+from batchlab.models.probe import Probe
+from batchlab.models.traits import Traits, traits_of
 
 MOST_ALONE = 12
 # Rounding stays below this share of the outputs' size, for the coarsest type that is in use.
 TOLERANCES = {"bfloat16": 0.1, "float16": 0.02, "float32": 2e-4, "float64": 1e-6}
-# Some trained models, such as pythia-14m, magnify rounding far more. Theirs is measured.
-TIMES_ROUNDING = 8
 
 
 class Outputs(NamedTuple):
@@ -39,6 +45,9 @@ def _batch_changes_output(reading: Reading) -> str | None:
     found: list[tuple[float, str, str]] = []
     largest = rounding = 0.0
     for view in reading.first.kept:
+        if _is_padded_again(reading, view):
+            reading.skip("batch-changes-output, as this model pads each flat batch again")
+            continue
         together = _outputs(reading.model, _as_called(reading, view))
         places = view.by_example(np.arange(view.ids.size).reshape(view.ids.shape))
         # From the shortest, which has the most padding, to the longest.
@@ -62,6 +71,9 @@ def _batch_changes_output(reading: Reading) -> str | None:
                 if gap > TIMES_ROUNDING * rounding * _size(single):
                     found.append((gap, what, _cause(reading.model, view, what)))
                     break
+    if not found and (view := next((x for x in reading.first.kept if _leaks(reading, x)), None)):
+        cause = _cause(reading.model, view, "a token's output")
+        return f"The gradient shows that an example's output depends on its neighbours. {cause}"
     if not found:
         if TIMES_ROUNDING * rounding > TOLERANCES["float16"]:
             reading.skip("batch-changes-output for faults that this model's rounding would hide")
@@ -77,36 +89,63 @@ def _rounding(reading: Reading, example: View, exact: Outputs) -> float:
     traits = reading.expected.traits
     if traits is None or traits.core is None:
         return 0.0
-    import torch
-
-    def nudge(_layer: Any, _inputs: Any, embedded: Any) -> Any:
-        signs = torch.arange(embedded.shape[-1], device=embedded.device) % 3 - 1
-        return embedded * (1 + signs.to(embedded.dtype) * torch.finfo(embedded.dtype).eps)
-
-    with traits.core.get_input_embeddings().register_forward_hook(nudge):
+    with perturbed_embeddings(traits):
         nudged = _outputs(reading.model, example)
     pairs = zip(nudged[:2], exact[:2], strict=True)
     return max(_gap(one, other) / _size(other) for one, other in pairs if other is not None)  # type: ignore[arg-type]
 
 
+def _leaks(reading: Reading, view: View) -> bool:
+    """The probe's exact test, which sees a leak that is smaller than any tolerance."""
+    traits = reading.expected.traits
+    if traits is None or view.starts.sum(axis=1).max() < 2:
+        return False
+    watched = view.real & (view.segment_ids % 2 == 1)
+    with measuring(traits), tracked_embeddings(traits) as tracked:
+        outputs = _torch_outputs(traits, view)
+        by_token = [x[watched.nonzero()] for x in outputs[:1] if x.shape[:2] == view.ids.shape]
+        by_example = [x[1::2] for x in outputs if len(x) == len(view.lengths)]
+        influence = tracked.influence_on(by_token or by_example)
+    if influence is None or influence.shape != view.ids.shape:
+        return False
+    return bool(influence[view.real & ~watched].any())
+
+
+def _runs_as_flat(traits: Traits, view: View) -> bool:
+    return view.needs_flat_attention or (view.flat and traits.prepared)
+
+
+def _is_padded_again(reading: Reading, view: View) -> bool:
+    traits = reading.expected.traits
+    return bool(traits and _runs_as_flat(traits, view) and not direct_call(traits, view))
+
+
+def _uses_cache(traits: Traits, view: View) -> bool:
+    return bool(view.arrays.get("use_cache", traits.setting("use_cache")))
+
+
 def _as_called(reading: Reading, view: View) -> View:
     """`generate` numbers each prompt's tokens from the mask, where the batch does not."""
     traits = reading.expected.traits
-    if view.task != "generate" or view.positions is not None or not (traits and traits.causal):
+    if not view.task.prompts or view.positions is not None or not (traits and traits.causal):
         return view
     return replace(view, arrays=view.arrays | {"position_ids": view.offsets})
 
 
 def _cause(model: Any, view: View, what: str) -> str:
     traits = None if is_keras(model) else traits_of(model)
-    mask, first = view.arrays.get("attention_mask"), traits.first_position if traits else 0
+    mask, first = view.arrays.get("attention_mask"), Probe(traits).first_position if traits else 0
     columns = np.indices(view.ids.shape)[1] + first
     positions = columns if view.positions is None else view.positions
     causes = {
         "there is padding and no attention mask": mask is None and not view.real.all(),
         "the mask disagrees with the padding": view.wrongly_masked.any(),
         "examples in one row can attend to each other": (
-            view.sees_others.any() and not parted_by_positions(view)
+            view.attends_to_others.any() and not parted_by_positions(view)
+        ),
+        "the key-value cache is on, so restarted position_ids do not separate the examples; pass "
+        "use_cache=False": (
+            view.packed and mask is None and traits and traits.causal and _uses_cache(traits, view)
         ),
         "the mask lets a token of this causal model see later ones": (
             traits
@@ -132,13 +171,13 @@ def _sees_future(reading: Reading) -> str | None:
     gaps = []
     for view in reading.first.kept if reading.model is not None else []:
         traits = None if is_keras(reading.model) else traits_of(reading.model)
-        causal = traits and (traits.causal or traits.tasks == ("causal_lm",))
+        causal = traits and (traits.causal or any(task.next_token for task in traits.tasks))
         words = np.unique(view.ids[view.real & (view.ids != view.tokens.pad)])
-        if not (causal or view.task == "causal_lm") or len(words) < 2:
+        if not (causal or view.task.next_token) or len(words) < 2:
             continue
         # Change the second half of each row's last example, and watch all that comes before it.
-        in_last = view.owner == view.owner.max(axis=1, keepdims=True)
-        later = view.real & in_last & (2 * view.offsets >= view.lengths[view.owner])
+        in_last = view.segment_ids == view.segment_ids.max(axis=1, keepdims=True)
+        later = view.real & in_last & (2 * view.offsets >= view.lengths[view.segment_ids])
         other_ids = np.where(later, np.where(view.ids == words[0], words[1], words[0]), view.ids)
         before = _outputs(reading.model, view)
         after = _outputs(
@@ -195,25 +234,34 @@ def _keras_arrays(model: Any, view: View) -> tuple[list[np.ndarray], list[Any]]:
 def _torch_arrays(model: Any, view: View) -> tuple[list[np.ndarray], list[Any]]:
     import torch
 
-    traits = traits_of(model)
-    arrays = {
-        name: x for name, x in view.arrays.items() if name != "labels" or traits.encoder_decoder
-    }
-    if traits.tasks == ("seq2seq",) and not {"labels", "decoder_input_ids"} & arrays.keys():
-        arrays["decoder_input_ids"] = np.zeros((len(view.ids), 1), np.int64)  # prompts have none
-    # A stock head that works token by token can add no fault, and its logits may be huge.
-    cells = view.starts if traits.stock and traits.tasks and not traits.pools else None
-    with evaluating(model), heads.hidden_states(traits) as hidden:
-        logits = run(traits, view, arrays, cells)
-    types = [logits.dtype, *(weight.dtype for weight in model.parameters())]
-    if logits.is_cuda and torch.get_float32_matmul_precision() != "highest":
+    with evaluating(model):
+        outputs = _torch_outputs(traits_of(model), view)
+    types = [outputs[-1].dtype, *(weight.dtype for weight in model.parameters())]
+    if outputs[-1].is_cuda and torch.get_float32_matmul_precision() != "highest":
         types.append("float16")  # TF32 has its precision
-    outputs = (
-        hidden[:1]
-        if cells is not None or (traits.encoder_decoder and logits.ndim == 3)
-        else [*hidden[:1], logits]
-    )
     return [to_numpy(output) for output in outputs], types
+
+
+def _torch_outputs(traits: Traits, view: View) -> list[Any]:
+    """The hidden states for each token, and the logits if they can show another fault."""
+    arrays = dict(view.arrays)
+    writes = any(task.has_decoder_labels for task in traits.tasks)
+    if writes and not {"labels", "decoder_input_ids"} & arrays.keys():
+        arrays["decoder_input_ids"] = np.zeros((len(view.ids), 1), np.int64)  # prompts have none
+    call: Any = partial(calls.call_as_given, traits, view, arrays)
+    if _runs_as_flat(traits, view) and (call := direct_call(traits, view)) is None:
+        return [logits_of(traits, view)]
+    # A stock head that works token by token can add no fault, and its logits may be huge.
+    by_token = traits.stock and any(task.per_token for task in traits.tasks)
+    with heads.hidden_states(traits) as hidden:
+        logits = calls.logits_at(traits, view.starts if by_token else None, call)
+    if len(hidden) != 1:  # the head bypasses the body's forward
+        return [calls.logits_at(traits, None, call) if by_token else logits]
+    states = hidden[0]
+    if view.packed and len(states) != len(view.ids):  # padded again, for a pooling head
+        padded, states = states, states.new_zeros((*view.ids.shape, states.shape[-1]))
+        states[view.real.nonzero()] = padded[view.padded_index[1].nonzero()]
+    return [states] if by_token or (writes and logits.ndim == 3) else [states, logits]
 
 
 MODEL_FAULTS = [

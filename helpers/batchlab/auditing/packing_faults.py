@@ -11,14 +11,14 @@ from batchlab.batch.view import View
 
 def parted_by_positions(view: View) -> bool:
     """With no mask, a transformers decoder starts a new example where the positions restart."""
-    decodes = view.task == "causal_lm" and view.positions is not None
+    decodes = view.task.next_token and view.positions is not None
     return decodes and "attention_mask" not in view.arrays
 
 
 def _leaks(view: View, expected: Expectations) -> Figures:
     if parted_by_positions(view):
         return 0, 0, view.packed
-    return view.sees_others.sum(), _unmarked_starts(view, expected).sum(), False
+    return view.attends_to_others.sum(), _unmarked_starts(view, expected).sum(), False
 
 
 def _unmarked_starts(view: View, expected: Expectations) -> np.ndarray:
@@ -26,7 +26,7 @@ def _unmarked_starts(view: View, expected: Expectations) -> np.ndarray:
 
     Running text has none, as all its tokens are targets: to read on across documents is its design.
     """
-    if view.task != "causal_lm" or view.packed or view.pair_mask is not None:
+    if not view.task.next_token or view.packed or view.pair_mask is not None:
         return np.zeros(0, bool)
     if (sequences := view.arrays.get("seq_idx")) is not None:
         return np.diff(sequences) > 0

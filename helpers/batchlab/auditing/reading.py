@@ -11,10 +11,11 @@ from batchlab.auditing.measuring import Measured
 from batchlab.auditing.summary import Pass, summarise
 from batchlab.auditing.untouched import loader_parts
 from batchlab.batch.arrays import as_arrays
-from batchlab.batch.sequences import text_task, with_task
+from batchlab.batch.sequences import with_task
 from batchlab.batch.special_tokens import special_tokens
-from batchlab.batch.tasks import task_of
+from batchlab.batch.task_inference import recognize_text_labels, task_of_batches
 from batchlab.batch.view import View, view_of
+from batchlab.tasks import Task
 
 BATCHES_FOR_THE_TASK, BATCHES_KEPT = 16, 3
 
@@ -23,7 +24,7 @@ class Reader:
     """Unless `task` is given, the first batches decide it, once for every pass."""
 
     def __init__(
-        self, expected: Expectations, task: str | None, num_labels: int | None, limit: int
+        self, expected: Expectations, task: Task, num_labels: int | None, limit: int
     ) -> None:
         self.expected, self.task, self.num_labels, self.limit = expected, task, num_labels, limit
         self.tokens = special_tokens(expected.tokenizer)
@@ -53,8 +54,8 @@ class Reader:
         first = list(islice(views, BATCHES_FOR_THE_TASK))
         if first and not self.task:
             arrays = [view.arrays for view in first]
-            task = task_of(arrays, self.tokens, self.num_labels)
-            self.task = text_task(arrays, task, self.expected.end)
+            task = task_of_batches(arrays, self.tokens, self.num_labels)
+            self.task = recognize_text_labels(arrays, task, self.expected.end)
         self._read(chain(first, views), checks, result)
         with contextlib.suppress(TypeError):  # how Python and tf.data say "no known length"
             result.finite = result.ended or len(batches) > 0  # type: ignore[arg-type]

@@ -8,9 +8,8 @@ import numpy as np
 
 from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.report import Report
-from batchlab.batch.arrays import IGNORED
-from batchlab.batch.sequences import WRITING
 from batchlab.batch.view import View
+from batchlab.tasks import IGNORED, Task
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Reading:
     second: Pass
     validation: Pass | None
     training: bool
-    task: str | None
+    task: Task
     num_labels: int | None
     expected: Expectations
     report: Report
@@ -86,7 +85,7 @@ def summarise(view: View, checks: Sequence[Any], expected: Expectations) -> Summ
         questions = range(0, len(keys), view.choices)
         keys = [hash(tuple(keys[n : n + view.choices])) for n in questions]
         lengths = np.add.reduceat(lengths, questions)
-    masks = view.by_example(view.labelled) if view.task == "masked_lm" else []
+    masks = view.by_example(view.labelled) if view.task.masks_tokens else []
     classes = view.example_labels
     if classes is not None:
         one_each = classes.dtype.kind in "biuf" and classes.size == len(keys)
@@ -115,12 +114,12 @@ def _labels_to_judge(view: View, classes: np.ndarray | None) -> np.ndarray:
     labels = view.arrays.get("labels", np.empty(0, int))
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         return np.array([np.nan])
-    if view.task in (*WRITING, "masked_lm"):
+    if view.task.predicts_tokens:
         copies = labels == view.ids if labels.shape == view.ids.shape else False  # token-range's
         counted = labels[(labels != IGNORED) & np.logical_not(copies)]
         return np.array([counted.min(), counted.max()]) if counted.size else counted
-    if view.task == "tag" and view.token_labels is not None and labels.dtype.kind != "f":
+    if view.task.tags_tokens and view.token_labels is not None and labels.dtype.kind != "f":
         return np.unique(view.targets[view.scored])
-    if view.task == "classify" and classes is not None:
+    if view.task.per_example and view.task.label == "class" and classes is not None:
         return np.unique(classes[classes != IGNORED])
     return np.empty(0, int)

@@ -6,9 +6,9 @@ from batchlab.auditing.expectations import Expectations
 from batchlab.auditing.measuring import Figures, Measured, moved, occurrences, per_example, share
 from batchlab.auditing.report import Fault
 from batchlab.auditing.summary import Reading
-from batchlab.batch.arrays import IGNORED
 from batchlab.batch.sequences import ShiftedView, decoder_side, trained_on
 from batchlab.batch.view import View
+from batchlab.tasks import IGNORED
 
 UNTAUGHT_SHARE = 0.05
 
@@ -16,12 +16,14 @@ UNTAUGHT_SHARE = 0.05
 def _untaught(view: View, _: Expectations) -> Figures:
     if view.token_labels is not None:
         untaught = per_example(view, view.scored) == 0
-    elif view.task in ("seq2seq", "classify") and "labels" in view.arrays:
+    elif (
+        view.task.has_decoder_labels or (view.task.label == "class" and view.task.per_example)
+    ) and "labels" in view.arrays:
         labels = np.atleast_1d(view.arrays["labels"])
         untaught = (labels.reshape(len(labels), -1) == IGNORED).all(axis=1)
     else:
         return None
-    return untaught, untaught.all(), view.task == "masked_lm"
+    return untaught, untaught.all(), view.task.masks_tokens
 
 
 def _no_targets(
@@ -36,7 +38,7 @@ def _no_targets(
 
 
 def _endings(view: View, expected: Expectations) -> Figures:
-    side = view if view.task == "causal_lm" else decoder_side(view)
+    side = view if view.task.next_token else decoder_side(view)
     if side is None or side.token_labels is None:
         return None
     taught = per_example(side, side.scored) > 0
@@ -65,7 +67,7 @@ def _stop_token_untrained(
 
 
 def _prompt_targets(view: View, expected: Expectations) -> Figures:
-    if view.task != "causal_lm" or view.token_labels is None:
+    if not view.task.next_token or view.token_labels is None:
         return None
     if (chat := expected.chat) is None:
         return [np.empty(0, bool)] if getattr(expected.tokenizer, "chat_template", None) else None
@@ -92,7 +94,7 @@ def _prompt_in_loss(reading: Reading, chats: np.ndarray) -> str | None:
 
 def _shifts(view: View, _: Expectations) -> Figures:
     """Whether the pipeline has shifted the labels against what the decoder reads."""
-    if view.task == "causal_lm" and view.labelled.any():
+    if view.task.next_token and view.labelled.any():
         same = (view.arrays["labels"] == view.ids)[view.labelled].mean() > 0.75
         return [True, False] if isinstance(view, ShiftedView) else [False, False] if same else None
     decoder, read = decoder_side(view), view.arrays.get("decoder_input_ids")

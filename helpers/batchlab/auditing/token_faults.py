@@ -9,9 +9,9 @@ from batchlab.auditing.summary import Reading
 from batchlab.auditing.truncation import TRUNCATED
 from batchlab.batch.sequences import decoder_side
 from batchlab.batch.view import View
+from batchlab.models.probe import Probe
 
 UNKNOWN_SHARE = 0.05
-RUNNING_TEXT = (None, "masked_lm", "causal_lm")  # the tasks whose rows may be equal windows
 
 
 def _extreme_ids(view: View, _: Expectations) -> Figures:
@@ -32,7 +32,7 @@ def _token_range(reading: Reading, lowest: np.ndarray, highest: np.ndarray) -> s
 
 def _positions_needed(view: View, _: Expectations) -> Figures:
     """Without positions, a model numbers the whole row, padding and all."""
-    numbered = view.positions is not None or view.task == "generate"
+    numbered = view.positions is not None or view.task.prompts
     decoder = decoder_side(view)
     needed = view.lengths.max(initial=0) if numbered else view.ids.shape[1]
     return [max(needed, decoder.ids.shape[1] if decoder else 0)]
@@ -77,13 +77,17 @@ def _lacks_frame(view: View, expected: Expectations) -> Figures:
     before, after = expected.frame
     if not before + after:
         return _has_foreign_frame(view)
-    if view.task in ("causal_lm", "generate") and before:
+    if (view.task.next_token or view.task.prompts) and before:
         after = []  # A prompt has no end, and a missing stop token has its own code.
         if expected.chat and expected.chat.first != before[0]:
             return None  # The template frames these rows, and does without the start token.
     # Anywhere in the example will do, so that wrong padding is not blamed on the tokenizer.
     counts = [per_example(view, view.text_ids == number) for number in before + after]
-    return np.min(counts, axis=0) == 0, view.lengths, view.task in RUNNING_TEXT
+    return (
+        np.min(counts, axis=0) == 0,
+        view.lengths,
+        not view.task or (view.task.per_token and view.task.predicts_tokens),
+    )
 
 
 def _has_foreign_frame(view: View) -> Figures:
@@ -112,7 +116,7 @@ def _wrong_tokenizer(
 
 
 def _copied_beginnings(view: View, expected: Expectations) -> Figures:
-    if view.task != "tag" or view.token_labels is None:
+    if not view.task.tags_tokens or view.token_labels is None:
         return None
     names = expected.label_names or []
     tags = view.targets
@@ -132,7 +136,7 @@ def _split_entities(reading: Reading, copied: np.ndarray) -> str | None:
 
 def _padded_sides(view: View, _: Expectations) -> Figures:
     unnumbered = ~view.real[:, 0] & (view.positions is None)
-    return unnumbered, ~view.real[:, -1], view.task == "generate"
+    return unnumbered, ~view.real[:, -1], view.task.prompts
 
 
 def _padding_side(
@@ -147,9 +151,9 @@ def _padding_side(
         return f"{share(on_right, 'prompts')} end in padding, from which the model would go on."
     if not unnumbered.any():
         return None
-    if not (traits and traits.known):
+    if not (traits and traits.core):
         reading.skip("padding-side, as only a known model tells if left padding needs positions")
-    elif traits.longest and (traits.causal or traits.tasks in (("tag",), ("masked_lm",))):
+    elif Probe(traits).max_length and (traits.causal or any(x.per_token for x in traits.tasks)):
         return (
             f"{share(unnumbered, 'rows')} are padded on the left with no position_ids, and "
             f"{traits.name} has learned positions."

@@ -75,7 +75,7 @@ def _rows(view: View, expected: Expectations) -> Rows:
     last = np.where(closes.any(axis=1), tail[:, 0] + closes.argmax(axis=1) - 1, stops - 1)
     first = np.minimum(starts + (ids[starts] == expected.start), stops - 1)
     after_first = np.arange(len(ids)) - np.repeat(first, lengths)
-    inner = ids[(after_first > 0) & (after_first < HEAD) & (view.task == "causal_lm")]
+    inner = ids[(after_first > 0) & (after_first < HEAD) & (view.task.next_token)]
     return Rows(lengths, finished, ids[first], ids[last], ~view.scored[seen][starts], inner)
 
 
@@ -97,11 +97,11 @@ def _truncated(
 ) -> str | None:
     examples, answers = Rows(*columns[: len(Rows._fields)]), Rows(*columns[len(Rows._fields) :])
     evidence = None
-    if reading.task == "causal_lm":
+    if reading.task.next_token:
         evidence = _cut_texts(reading, examples)
-    elif reading.task == "seq2seq":
+    elif reading.task.has_decoder_labels:
         evidence = _cut_answers(reading, answers)
-    elif reading.task == "tag":
+    elif reading.task.tags_tokens:
         evidence = _cut_sentences(reading, examples, continued)
     elif outside.any():
         spans = f"In {share(outside)}, the answer's end_positions lies past the last token."

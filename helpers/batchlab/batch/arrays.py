@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-IGNORED = -100
+from batchlab.tasks import IGNORED
+
 # The shape of a flat batch's attention mask. It fits no row, so stock attention raises on it,
-# where with no mask it might let the examples read each other.
+# whereas without a mask it might let the examples attend to each other.
 EMPTY_MASK = (1, 1, 0, 0)
 Batch = dict[str, np.ndarray]
 KERAS_NAMES = {

@@ -1,4 +1,4 @@
-"""`Batches`: a tokenised dataset as padded, packed or flat NumPy batches."""
+"""`Batches`: a tokenized dataset as padded, packed or flat NumPy batches."""
 
 from __future__ import annotations
 
@@ -11,28 +11,54 @@ import numpy as np
 from batchlab.arguments import one_of, whole_number
 from batchlab.batch.arrays import Batch
 from batchlab.batch.special_tokens import SpecialTokens, special_tokens
-from batchlab.batching.columns import read_columns
+from batchlab.batching import compatibility
 from batchlab.batching.cursor import Cursor
-from batchlab.batching.fitting import choose_mask_dtype, choose_side, choose_task, refuse_misfit
+from batchlab.batching.dataset_columns import read_columns
 from batchlab.batching.flat import flat
 from batchlab.batching.packed import packed
 from batchlab.batching.padded import padded, round_up
 from batchlab.batching.plan import BatchPlan, ByBudget, ByCount, Packed
 from batchlab.batching.storage import TokenStore
-from batchlab.models.traits import Traits, traits_of
+from batchlab.models.probe import Probe
+from batchlab.models.traits import traits_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 
 class Batches:
-    """Yields dicts of NumPy arrays from a tokenised, unpadded `Dataset`; each pass is an epoch.
+    """An iterable of NumPy batches over a tokenized, unpadded `Dataset`. Each pass is one epoch.
 
-    Give `tokenizer` or `pad_id`. Give `batch_size`, the rows of the array, or `max_tokens`, a bound
-    on its rows times its width. `order` is "sequential", "shuffled" or "bucketed". `layout` is
-    "padded", "packed" with several examples in each row of `row_length`, or "flat" with the
-    `batch_size` examples of a padded batch in one row. `model`, a model or its config, settles
-    masks and positions. `task` is inferred from the labels if left out.
+    Args:
+        dataset: It has `input_ids`, and may have labels and other numeric columns.
+        tokenizer: Gives the pad id and the padding side. Give this or `pad_id`.
+        pad_id: The id of the padding token.
+        model: A transformers model or its config. Masks and positions are then made for it, and a
+            layout for which `model(**batch)` would be wrong is refused.
+        task: `"classify"`, `"multi_label"`, `"regress"`, `"tag"`, `"masked_lm"`, `"causal_lm"`,
+            `"seq2seq"`, `"span"` or `"generate"`. By default it is inferred from the labels.
+        padding_side: `"right"` or `"left"`.
+        batch_size: The rows of a batch, or the examples of a flat one. Give this or `max_tokens`.
+        max_tokens: The most tokens in a batch, padding included.
+        order: `"shuffled"`, `"sequential"`, or `"bucketed"` to group examples by length.
+        layout: `"padded"`, `"packed"` for several examples in each row, or `"flat"` for one row
+            without padding.
+        row_length: The length of a packed row.
+        seed: With the epoch, it decides the order.
+        rank: The number of this process, in distributed training.
+        world_size: How many processes share the dataset.
+        pad_to_multiple_of: The padded length is rounded up to a multiple of this.
+
+    Raises:
+        ValueError: If the labels, the layout and the model do not fit together, or an example is
+            too long.
+
+    Example:
+        >>> import batchlab, datasets
+        >>> rows = datasets.Dataset.from_dict({"input_ids": [[5, 6, 7], [8]], "label": [1, 0]})
+        >>> (batch,) = batchlab.Batches(rows, pad_id=0, batch_size=2, order="sequential")
+        >>> batch["input_ids"].tolist(), batch["attention_mask"].tolist()
+        ([[5, 6, 7], [8, 0, 0]], [[1, 1, 1], [1, 0, 0]])
     """
 
     def __init__(
@@ -71,12 +97,20 @@ class Batches:
 
         columns, traits = read_columns(dataset), None if model is None else traits_of(model)
         lengths = columns["input_ids"].sizes
-        relaid = layout != "padded" or bool((lengths % self.pad_to_multiple_of).any())
-        self.task = choose_task(task, columns, tokens, traits, must_decide=relaid)
-        self.padding_side = choose_side(padding_side, tokenizer, self.task, layout, traits)
-        self._store = TokenStore(columns, tokens, self.task)
-        refuse_misfit(traits, self.task, layout, self.padding_side, int(lengths.max()))
-        self._lay_out = self._choose_layout(traits)
+        rounded_up = bool((lengths % self.pad_to_multiple_of).any())
+        must_decide = layout != "padded" or rounded_up
+        record = compatibility.choose_task(task, columns, tokens, traits, must_decide)
+        self.task = record.name
+        self.padding_side = compatibility.choose_side(
+            padding_side, tokenizer, record, layout, traits
+        )
+        self._store = TokenStore(columns, tokens, record)
+        probe = None
+        if traits is not None:
+            traits.require_task(record)
+            probe = compatibility.probe_for(traits, layout)
+            self._check_model(probe, rounded_up)
+        self._lay_out = self._choose_layout(probe)
         self.cursor = Cursor(len(dataset), seed, rank, world_size, self._identity)
         self.seed, self.rank, self.world_size = self.cursor.seed, rank, world_size
         self.cursor.planner = self._choose_planner()
@@ -107,22 +141,30 @@ class Batches:
         """How many rows no rank gets in the latest pass, or in the first if none has started."""
         return self.cursor.left_over
 
-    def distinct_ids(self) -> np.ndarray:
-        """Every token id that a batch may hold, the pad id among them."""
-        return np.unique(self._store.per_token["input_ids"])
+    def _check_model(self, probe: Probe, rounded_up: bool) -> None:
+        lengths = self._store.lengths
+        longest = int(lengths.max())
+        probe.require_length(longest)
+        if self.layout == "flat":
+            compatibility.check_flat(probe, longest)
+        elif self.row_length:
+            compatibility.check_packed(probe, longest, self.row_length)
+        elif rounded_up or (self.batch_size != 1 and lengths.min() < longest):  # there is padding
+            width = int(round_up(lengths.max(), self.pad_to_multiple_of))
+            compatibility.check_padded(probe, self._store.task, self.padding_side, width)
 
-    def _choose_layout(self, traits: Traits | None) -> Callable[[TokenStore, BatchPlan], Batch]:
-        first = traits.first_position if traits else 0
+    def _choose_layout(self, probe: Probe | None) -> Callable[[TokenStore, BatchPlan], Batch]:
+        traits, first = (probe.traits, probe.first_position) if probe else (None, 0)
         if self.layout == "flat":
             return partial(flat, first_position=first)
         if self.row_length:
-            causal = traits.causal if traits else self.task == "causal_lm"
+            causal = traits.causal if traits else self._store.task.next_token
             return partial(
                 packed,
                 row_length=self.row_length,
                 causal=causal,
                 first_position=first,
-                mask_dtype=choose_mask_dtype(traits),
+                mask_dtype=compatibility.choose_mask_dtype(traits),
             )
         numbered = traits is None or traits.takes_positions
         return partial(
@@ -136,7 +178,7 @@ class Batches:
         lengths, shared = self._store.lengths, (self.order, self.seed, self.world_size)
         if self.row_length:
             _refuse_long_rows(lengths, lengths, "row_length", self.row_length)
-            return Packed(lengths, self.row_length, self._bins_a_batch(self.row_length), *shared)
+            return Packed(lengths, self.row_length, self._rows_per_batch(self.row_length), *shared)
         if self.max_tokens:
             widths = round_up(lengths, self.pad_to_multiple_of)
             _refuse_long_rows(lengths, widths, "max_tokens", self.max_tokens)
@@ -146,7 +188,7 @@ class Batches:
         assert self.batch_size
         return ByCount(lengths, self.batch_size, *shared)
 
-    def _bins_a_batch(self, row_length: int) -> int:
+    def _rows_per_batch(self, row_length: int) -> int:
         if row_length % self.pad_to_multiple_of:
             raise ValueError(
                 f"A packed batch is row_length wide, and {row_length} is no multiple of "
@@ -185,6 +227,6 @@ def _refuse_long_rows(lengths: np.ndarray, widths: np.ndarray, name: str, limit:
         padded = f" ({widths[row]} once padded)" if widths[row] != lengths[row] else ""
         raise ValueError(
             f"Row {row} has {lengths[row]} tokens{padded}, more than {name}={limit}; "
-            f"{len(too_long)} of {len(lengths)} rows are too long. Tokenise with truncation=True "
+            f"{len(too_long)} of {len(lengths)} rows are too long. Tokenize with truncation=True "
             f"and a max_length that fits, or raise {name}."
         )

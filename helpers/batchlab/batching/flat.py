@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchlab.batch.arrays import EMPTY_MASK, IGNORED, Batch
+from batchlab.batch.arrays import EMPTY_MASK, Batch
 from batchlab.batching.plan import BatchPlan
 from batchlab.batching.storage import TokenStore
 
@@ -18,6 +18,5 @@ def flat(store: TokenStore, plan: BatchPlan, *, first_position: int) -> Batch:
     for side in "qk":  # queries and keys, which are the same tokens here
         batch[f"cu_seq_lens_{side}"] = bounds
         batch[f"max_length_{side}"] = np.array(lengths.max(), np.int64)
-    if store.task == "causal_lm" and "labels" in batch:
-        batch["labels"][offsets == 0] = IGNORED  # or the example before would have to predict it
+    store.ignore_first_labels(batch, offsets == 0)
     return batch

@@ -1,14 +1,11 @@
-"""Several examples to a row, kept apart by their positions and a mask over pairs of tokens."""
+"""Several examples to a row, kept apart by their positions and a block-diagonal mask."""
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, Batch
+from batchlab.batch.arrays import Batch
+from batchlab.batch.block_mask import block_mask
 from batchlab.batching.plan import BatchPlan
-from batchlab.batching.storage import PADDING_CELL, TokenStore
-
-# What an additive mask holds where attention is blocked. Attention scores can differ by more
-# than float16's lowest number, so that would not block them.
-BLOCKED = {"float16": -np.inf, "float32": np.finfo(np.float32).min, "float64": -np.inf}
+from batchlab.batching.storage import PADDING_INDEX, TokenStore
 
 
 def packed(
@@ -33,23 +30,9 @@ def packed(
         grid[bins[example], columns[example] + offset] = values
         return grid
 
-    batch = store.gather(rows, laid_out(store.starts[rows][example] + offset, PADDING_CELL))
-    batch["attention_mask"] = _as_mask(blocked_pairs(laid_out(example, -1), causal), mask_dtype)
+    batch = store.gather(rows, laid_out(store.starts[rows][example] + offset, PADDING_INDEX))
+    batch["attention_mask"] = block_mask(laid_out(example, -1), causal, mask_dtype)
     batch["position_ids"] = laid_out(offset, 0) + first_position
     batch["example_starts"] = np.stack([bins, columns], axis=1).astype(np.int64)
-    if store.task == "causal_lm" and "labels" in batch:
-        batch["labels"][bins, columns] = IGNORED  # or the example before would have to predict it
+    store.ignore_first_labels(batch, (bins, columns))
     return batch
-
-
-def _as_mask(blocked: np.ndarray, dtype: str) -> np.ndarray:
-    if dtype == "bool":
-        return ~blocked
-    return np.where(blocked, np.array(BLOCKED[dtype], dtype), np.array(0, dtype))
-
-
-def blocked_pairs(owner: np.ndarray, causal: bool) -> np.ndarray:
-    """Of shape (rows, 1, width, width): must cell i not look at cell j?"""
-    # Padding attends to padding, since a position that may attend to nothing can give NaN.
-    blocked = owner[:, None, :, None] != owner[:, None, None, :]
-    return blocked | ~np.tri(owner.shape[1], dtype=bool) if causal else blocked

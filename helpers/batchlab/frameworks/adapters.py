@@ -12,6 +12,7 @@ from batchlab.batch.view import View, view_of
 from batchlab.batching.batches import Batches
 from batchlab.batching.masked_lm import MaskedLMBatches
 from batchlab.batching.state import Position
+from batchlab.tasks import CLASSIFY, TAG, UNKNOWN, Task, task_named
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -22,9 +23,22 @@ _DECIDED_BY_BATCHES = ("batch_size", "shuffle", "sampler", "batch_sampler", "dro
 
 
 def to_dataloader(batches: Source, *, stateful: bool = False, **options: Any) -> DataLoader:
-    """A `DataLoader` of tensors, or with `stateful` a torchdata `StatefulDataLoader`.
+    """Wrap batches in a PyTorch `DataLoader`, which yields dicts of tensors.
 
-    `options` go to it: `num_workers`, `pin_memory` and so on.
+    Args:
+        batches: A `Batches` or a `MaskedLMBatches`.
+        stateful: Whether to make a torchdata `StatefulDataLoader`.
+        **options: Arguments of the `DataLoader`, such as `num_workers` and `pin_memory`.
+
+    Returns:
+        A loader that also has `set_epoch`, `state_dict` and `load_state_dict`.
+
+    Example:
+        >>> import batchlab, datasets
+        >>> rows = datasets.Dataset.from_dict({"input_ids": [[5, 6, 7], [8]]})
+        >>> loader = batchlab.to_dataloader(batchlab.Batches(rows, pad_id=0, batch_size=2))
+        >>> next(iter(loader))["input_ids"].shape
+        torch.Size([2, 3])
     """
     import torch
 
@@ -60,23 +74,46 @@ def source_of(batches: Any) -> Source | None:
     return source if isinstance(source, Source) else None
 
 
-def to_tf_dataset(batches: Source, *, keep: Sequence[str] = ()) -> tf.data.Dataset:
-    """A dataset of known length that keras-hub's models accept; each pass is the next epoch.
+def task_of_source(batches: Any, served: Sequence[Task]) -> Task:
+    """The task that a `Batches` has decided, for a model whose head serves these tasks.
 
-    An element is `(features, labels)`, with sample weights after them when there is a label a
-    token. Columns that the model does not take are left out, unless `keep` names them.
+    Whole numbers fit several tasks, so if the head does not serve the inferred one, it decides.
+    """
+    task = task_named(getattr(source_of(batches), "task", None))
+    certain = task.has_float_labels or task.has_decoder_labels
+    return task if not task.prompts and (certain or task in served or not served) else UNKNOWN
+
+
+def to_tf_dataset(batches: Source, *, keep: Sequence[str] = ()) -> tf.data.Dataset:
+    """Wrap batches in a `tf.data.Dataset` that keras-hub's models accept.
+
+    Args:
+        batches: A `MaskedLMBatches`, or a `Batches` that pads on the right.
+        keep: Other columns to keep among the features.
+
+    Returns:
+        A dataset of known length, of which each pass is the next epoch. An element is
+        `(features, labels)`, followed by sample weights when each token has a label.
+
+    Example:
+        >>> import batchlab, datasets
+        >>> rows = datasets.Dataset.from_dict({"input_ids": [[5, 6, 7], [8]], "label": [1, 0]})
+        >>> dataset = batchlab.to_tf_dataset(batchlab.Batches(rows, pad_id=0, batch_size=2))
+        >>> features, labels = next(iter(dataset))
+        >>> sorted(features)
+        ['padding_mask', 'segment_ids', 'token_ids']
     """
     import tensorflow as tf
 
     _check_source(batches)
     first = next(batches.build(batches.cursor.plans(Position(0))))
     if isinstance(batches, Batches):
-        refuse_for_keras(batches)
+        require_keras_layout(batches)
     if unknown := set(keep) - set(first):
         raise ValueError(f"keep names {sorted(unknown)}, but the columns are {list(first)}.")
 
     per_token = np.shape(first.get("labels", 0)) == first["input_ids"].shape
-    task = batches.task or ("tag" if per_token else "classify")
+    task = task_named(batches.task) or (TAG if per_token else CLASSIFY)
 
     def convert(batch: Batch) -> Any:
         return _keras_element(view_of(batch, task=task), keep)
@@ -89,22 +126,24 @@ def to_tf_dataset(batches: Source, *, keep: Sequence[str] = ()) -> tf.data.Datas
     )
     # assert_cardinality would raise on the short pass that resumes an epoch. `take` states the
     # length too, if what it takes from counts as endless, as an empty dataset does when repeated.
-    nothing_for_ever = dataset.take(0).filter(lambda *_: True).repeat()
-    dataset = dataset.concatenate(nothing_for_ever).take(len(batches))
+    endless_and_empty = dataset.take(0).filter(lambda *_: True).repeat()
+    dataset = dataset.concatenate(endless_and_empty).take(len(batches))
     # A generator has nothing to tune, and an epoch's end can wait seconds for the tuner to wake.
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
 
 
-def refuse_for_keras(batches: Batches) -> None:
+def require_keras_layout(batches: Batches) -> None:
     if batches.layout != "padded" or batches.padding_side == "left":
         raise ValueError(
-            "keras-hub's models take no positions, and no mask over pairs of tokens. "
+            "keras-hub's models take no positions, and no 4-D attention mask. "
             "Use layout='padded' and padding_side='right'."
         )
-    if batches.task == "seq2seq":
-        raise ValueError("The Keras helpers do not cover task='seq2seq'. Use to_dataloader.")
+    if task_named(batches.task).has_decoder_labels:
+        raise ValueError(
+            f"The Keras helpers do not cover task={batches.task!r}. Use to_dataloader."
+        )
 
 
 def keras_features(view: View) -> Batch:
@@ -117,10 +156,10 @@ def _keras_element(view: View, keep: Sequence[str]) -> Any:
     if view.token_labels is None:
         return (features, view.arrays["labels"]) if "labels" in view.arrays else features
     labels, counted = view.targets, view.scored
-    if view.task == "causal_lm":  # keras-hub's decoders take labels that are shifted already
+    if view.task.next_token:  # keras-hub's decoders take labels that are shifted already
         del features["segment_ids"]
-    if view.task == "masked_lm":
-        # Each row's targets come first; the positions after them only fill the rectangle.
+    if view.task.masks_tokens:
+        # Each row's targets come first; the positions after them are padding.
         most = max(1, counted.sum(axis=1).max())
         positions = np.argsort(~counted, axis=1, kind="stable")[:, :most]
         features["mask_positions"] = positions.astype(np.int32)

@@ -3,69 +3,114 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from batchlab.batch.arrays import IGNORED
+from batchlab.batch.view import View
+from batchlab.batching.compatibility import slow_flat_notice
 from batchlab.frameworks.data_parallel import REFUSAL, refuse_data_parallel
-from batchlab.frameworks.torch_forward import flat_inputs, logits_of, view_for
-from batchlab.models.traits import traits_of
+from batchlab.frameworks.torch_forward import direct_call, logits_of, loss_from_logits, view_for
+from batchlab.models import tables
+from batchlab.models.probe import Probe
+from batchlab.models.traits import TOKEN_INPUTS, Traits, traits_of
+from batchlab.tasks import IGNORED
 
 _BOUNDARIES = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
 def prepare_for_flat(model: Any) -> Any:
-    """Make `model(**batch)` right for flat batches too, and return the model.
+    """Make `model(**batch)` correct for flat batches, as `Trainer` and Lightning need.
 
-    Its weights, what it saves and what it makes of other batches stay as they were.
+    The model's weights, what it saves and its outputs for other batches do not change. If flat
+    attention does not work for this model, it warns, and pads each flat batch again.
+
+    Args:
+        model: A transformers model with a head, with or without LoRA.
+
+    Returns:
+        The same model, changed in place.
+
+    Raises:
+        ValueError: If the model has no head, a `forward` of its own, prompt tuning or aLoRA.
+
+    Example:
+        >>> import batchlab, datasets, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> rows = datasets.Dataset.from_dict({"input_ids": [[101, 2204, 102], [101, 102]]})
+        >>> batches = batchlab.Batches(rows, pad_id=0, batch_size=2, layout="flat")
+        >>> (batch,) = batchlab.to_dataloader(batches)
+        >>> batchlab.prepare_for_flat(model)(**batch).logits.shape
+        torch.Size([2, 2])
     """
     import torch
 
     traits = traits_of(model)
-    traits.refuse_config()
+    traits.require_weights()
     if isinstance(model, torch.nn.DataParallel):
         raise ValueError(REFUSAL)
-    traits.refuse_flat(0)
-    if not traits.tasks:
-        raise ValueError(
-            f"{traits.name} has no head, and pooling of your own would take a flat row for one "
-            "example. Load it with a head, or use layout='padded'."
-        )
+    _require_stock(traits)
+    traits.require_known_head()
+    if problem := Probe(traits).flat_problem(0, 0):
+        warnings.warn(slow_flat_notice(traits, problem), stacklevel=2)
     if not traits.prepared:
-        # Not a hook, since LoRA calls forward directly; not a closure, so that it can be copied.
-        core = traits.core
-        forward = functools.partial(_forward, core, core.forward)
-        core.forward = functools.update_wrapper(forward, core.forward)
-        core.forward.takes_flat_batches = True
-        refuse_data_parallel(core)
+        # TRL calls the body directly, and computes the head and the loss itself.
+        for module in {traits.core, traits.core.base_model}:
+            # Not a hook, since LoRA calls forward directly. A partial can be copied.
+            forward = functools.partial(_forward, module, module.forward)
+            module.forward = functools.update_wrapper(forward, module.forward)
+        traits.core.takes_flat_batches = True
+        refuse_data_parallel(traits.core)
     return model
 
 
-def _forward(core: Any, forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+def _require_stock(traits: Traits) -> None:
+    problem = tables.adapter_problem(traits)
+    if not traits.stock:
+        problem = "it has a forward of its own, or compiled code"
+    elif traits.takes_choices or any(task.has_decoder_labels for task in traits.tasks):
+        problem = "its rows cannot hold several examples"
+    if problem:
+        raise ValueError(f"{traits.name} cannot take flat rows: {problem}. Use layout='padded'.")
+
+
+def _forward(module: Any, forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     if named.get("cu_seq_lens_q") is None:
         return forward(*arguments, **named)
     import torch
-    from transformers.loss.loss_utils import ForSequenceClassificationLoss
-    from transformers.modeling_outputs import SequenceClassifierOutput
-
-    from batchlab.models.flat_attention import using_flat_attention
 
     if len(arguments) > 1:
         raise ValueError("Give a flat batch's parts by name, as in model(**batch).")
-    named = {**dict(zip(["input_ids"], arguments, strict=False)), **named}
-    traits, labels = traits_of(core), named.get("labels")
+    if arguments:
+        named["input_ids"] = arguments[0]
+    # Calling the module again would enter a wrapper such as Accelerate's autocast a second time.
+    traits = traits_of(module, forward)
+    _require_stock(traits)
     view = view_for(traits, {name: x for name, x in named.items() if torch.is_tensor(x)})
-    traits.refuse_flat(int(view.lengths.max()))
-    if traits.pools:  # the stock head would read one example of the row
-        logits = logits_of(traits, view)
-        loss = (
-            None if labels is None else ForSequenceClassificationLoss(labels, logits, core.config)
-        )
-        return SequenceClassifierOutput(loss=loss, logits=logits)
-    if labels is not None and traits.tasks == ("causal_lm",):
-        named["labels"] = labels.masked_fill(
-            torch.as_tensor(view.starts).to(labels.device), IGNORED
-        )
-    named = {name: x for name, x in named.items() if name not in _BOUNDARIES}
-    with using_flat_attention(traits):
-        return forward(**named | flat_inputs(traits, view))
+    if not view.real.all():
+        raise ValueError("This flat batch has tokens after its last boundary. Leave it unpadded.")
+    call = direct_call(traits, view)
+    if call is None or view.task.points_at_tokens:  # the stock loss would take the row for one text
+        return _output_from_logits(traits, view, named.get("num_items_in_batch"))
+    extra = {name: x for name, x in named.items() if name not in (*TOKEN_INPUTS, *_BOUNDARIES)}
+    if view.task.next_token and (labels := extra.get("labels")) is not None:
+        starts = torch.as_tensor(view.starts, device=labels.device)
+        extra["labels"] = labels.masked_fill(starts, IGNORED)
+    return call(**extra)
+
+
+def _output_from_logits(traits: Traits, view: View, targets_in_step: Any) -> Any:
+    from transformers import modeling_outputs
+
+    task, logits, loss = view.task, logits_of(traits, view), None
+    if not traits.tasks:
+        return modeling_outputs.BaseModelOutputWithPast(last_hidden_state=logits)
+    if view.arrays.keys() >= set(task.label_columns):
+        scored = logits[view.scored.nonzero()] if task.per_token else logits
+        loss = loss_from_logits(traits, view, scored)
+        if task.next_token and targets_in_step is not None:  # under gradient accumulation
+            loss = loss * len(scored) / targets_in_step if len(scored) else scored.sum()
+    if len(task.output_names) == 1:
+        return modeling_outputs.CausalLMOutput(loss=loss, logits=logits)
+    parts = dict(zip(task.output_names, logits.unbind(-1), strict=True))
+    return modeling_outputs.QuestionAnsweringModelOutput(loss=loss, **parts)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from batchlab.arguments import one_of, whole_number
-from batchlab.batch.tasks import TASKS
+from batchlab.arguments import whole_number
 from batchlab.batching.cursor import preview
+from batchlab.tasks import task_named
 
 if TYPE_CHECKING:
     import keras
@@ -21,14 +21,27 @@ def train_keras(
     epochs: int = 1,
     task: str | None = None,
 ) -> list[float]:
-    """Fine-tune through `fit` with the recipe of `train_torch`. Returns each step's loss.
+    """Fine-tune a Keras model with `fit`, and with the optimizer and schedule of `train_torch`.
 
-    The loss is cross-entropy, unless `task` is "multi_label" or "regress".
+    Args:
+        model: A model that returns logits.
+        dataset: A `tf.data.Dataset` of known length, such as `to_tf_dataset` makes.
+        learning_rate: The peak learning rate.
+        epochs: How many times to go through `dataset`.
+        task: Needed for `"multi_label"` and `"regress"`. Otherwise the loss is cross-entropy.
+
+    Returns:
+        The loss of each step.
+
+    Example:
+        >>> import batchlab, keras, tensorflow as tf
+        >>> model = keras.Sequential([keras.layers.Dense(2)])
+        >>> dataset = tf.data.Dataset.from_tensors(([[0.0], [1.0]], [0, 1]))
+        >>> len(batchlab.train_keras(model, dataset, learning_rate=1e-3, epochs=3))
+        3
     """
     import keras
     from tqdm import tqdm
-
-    from batchlab.frameworks.keras_used_rows import clipped_adamw
 
     if dataset.cardinality() < 1:
         raise ValueError(
@@ -44,7 +57,9 @@ def train_keras(
         def __call__(self, step: tf.Tensor) -> tf.Tensor:
             return keras.ops.where(step < warmup, rising(step), falling(step - warmup))
 
-    optimizer = clipped_adamw(WarmUpThenDecay())
+    optimizer = keras.optimizers.AdamW(
+        WarmUpThenDecay(), weight_decay=0.01, epsilon=1e-8, global_clipnorm=1.0
+    )
     # XLA would compile again for every new width.
     settings = {"loss": _loss_for(task, dataset), "metrics": [], "jit_compile": False}
     model.compile(optimizer=optimizer, **settings)
@@ -63,18 +78,10 @@ def train_keras(
 
 
 def _loss_for(task: str | None, dataset: tf.data.Dataset) -> keras.losses.Loss:
-    import keras
-
     parts = dataset.element_spec
     if task is None and isinstance(parts, tuple) and parts[1].dtype.is_floating:
         with preview():
             labels = next(iter(dataset))[1].numpy()
         if (labels % 1).any():  # cross-entropy would round them down to classes
             raise ValueError("The labels are not whole numbers. For scores, pass task='regress'.")
-    if task and one_of("task", task, TASKS) == "regress":
-        return keras.losses.MeanSquaredError()
-    if task == "multi_label":
-        return keras.losses.BinaryCrossentropy(from_logits=True)
-    return keras.losses.SparseCategoricalCrossentropy(
-        from_logits=True, reduction="mean_with_sample_weight"
-    )
+    return task_named(task).keras_loss()

@@ -10,6 +10,7 @@ from batchlab.batching.batches import Batches
 from batchlab.encoding.tags import align_tags, tags_for_words
 from batchlab.frameworks.prediction import Predictions, predict
 from batchlab.frameworks.saved_models import SavedModel
+from batchlab.tasks import task_named
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -19,15 +20,32 @@ LONGEST_SHOWN = 30_000  # a spreadsheet's cell holds little more
 
 
 def label_rows(saved: SavedModel, dataset: Dataset) -> Columns:
-    """Columns for `write_table`: `row`, the file's own columns, `predicted` and `score`.
+    """Label the rows of a dataset with a saved model.
 
-    They are in the dataset's order. A tagger gives a line for each word. Unless the dataset was
-    read with its origin, rows count from 1.
+    Args:
+        saved: What `load_model` returned.
+        dataset: It has a column `text`, or `tokens` for token classification.
+
+    Returns:
+        Columns for `write_table`, in the dataset's order: `row`, the file's own columns,
+        `predicted` and `score`. Token classification gives one line for each word. Unless the
+        dataset was read with its origin, rows count from 1.
+
+    Example:
+        >>> import batchlab, datasets, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> facts = {"task": "classify", "max_length": 64, "label_names": ["bad", "good"]}
+        >>> saved = batchlab.load_model(batchlab.save_model("my-model", model, tokenizer, **facts))
+        >>> list(batchlab.label_rows(saved, datasets.Dataset.from_dict({"text": ["a fine film"]})))
+        ['row', 'text', 'predicted', 'score']
     """
-    given = dataset.to_dict()
-    if saved.task == "causal_lm":
+    given, task = dataset.to_dict(), task_named(saved.task)
+    if task.points_at_tokens:
+        raise ValueError("This model finds spans of tokens. Call predict on tokenized rows.")
+    if task.writes_text:
         raise ValueError("This model writes text. Call saved.model.generate, as in lesson 20.")
-    if "text" not in given and not (saved.task == "tag" and "tokens" in given):
+    if "text" not in given and not (task.per_token and "tokens" in given):
         raise ValueError(
             f"A model for {saved.task!r} needs a column of text, and these are {list(given)}. "
             'Read the file with kind="table".'
@@ -39,7 +57,7 @@ def label_rows(saved: SavedModel, dataset: Dataset) -> Columns:
         raise ValueError("There are no rows to label. Give at least one.")
 
     rows = given.get("row", range(1, len(dataset) + 1))
-    if saved.task == "tag":
+    if task.per_token:
         return _tag_words(saved, given, rows)
     texts = {name: given[name] for name in ("text", "text_pair") if name in given}
     encoded = saved.tokenizer(*texts.values(), truncation=True, max_length=saved.max_length)
@@ -62,11 +80,11 @@ def _predict(saved: SavedModel, columns: Columns) -> Predictions:
 
 
 def _answers(saved: SavedModel, found: Predictions) -> Columns:
-    names = saved.label_names
-    if saved.task == "regress":
+    names, label = saved.label_names, task_named(saved.task).label
+    if label == "number":
         centre, spread = saved.scale
         return {"predicted": [float(f"{centre + spread * x:.6g}") for x in found.scores.tolist()]}
-    if saved.task == "multi_label":
+    if label == "multi-hot":
         chosen = [", ".join(names[n] for n in np.flatnonzero(row)) for row in found.predictions]
         least_sure = np.maximum(found.scores, 1 - found.scores).min(axis=1)
         return {"predicted": chosen, "score": _rounded(least_sure)}
@@ -94,7 +112,7 @@ def _tag_words(saved: SavedModel, given: Columns, rows: Any) -> Columns:
 
 
 def _word_scores(saved: SavedModel, sentences: list[list[str]]) -> list[list[np.ndarray]]:
-    """Each tag's probability for each word. What the limit cuts off a sentence is read next."""
+    """Each tag's probability for each word. What max_length cuts off a sentence is read next."""
     scores: list[list[np.ndarray]] = [[] for _ in sentences]
     while waiting := [n for n, words in enumerate(sentences) if len(scores[n]) < len(words)]:
         rests = [sentences[n][len(scores[n]) :][: saved.max_length] for n in waiting]

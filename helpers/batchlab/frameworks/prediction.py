@@ -1,4 +1,4 @@
-"""From logits to decisions, for each task."""
+"""Running a model over batches, and turning its logits into predictions."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, to_numpy
-from batchlab.batch.tasks import PER_EXAMPLE
+from batchlab.batch.arrays import to_numpy
+from batchlab.batch.task_inference import task_for_logits
 from batchlab.batch.view import View, view_of
 from batchlab.batching.batches import Batches
 from batchlab.batching.state import Position
-from batchlab.frameworks.adapters import refuse_for_keras, source_of
+from batchlab.frameworks.adapters import require_keras_layout, source_of, task_of_source
 from batchlab.frameworks.keras_forward import is_keras, keras_logits
-from batchlab.frameworks.torch_forward import logits_of, view_for
-from batchlab.frameworks.torch_training import stated_task
-from batchlab.models.traits import traits_of
+from batchlab.frameworks.torch_forward import logits_by_example, logits_of, view_for
+from batchlab.models.traits import Traits, traits_of
+from batchlab.tasks import IGNORED, task_named
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """An entry for each of the dataset's `rows`; for a label a token, a list of arrays."""
+    """An entry for each of the dataset's `rows`. With a label for each token, a list of arrays."""
 
     predictions: Any
     scores: Any
@@ -31,50 +31,82 @@ class Predictions:
 
 
 def predict(model: Any, batches: Any) -> Predictions:
-    """Run a torch or Keras model over a `Batches`, and answer in the dataset's order.
+    """Run a PyTorch or Keras model over a `Batches`, and return the results in the dataset's order.
 
-    `scores` are each class's probability, or a regression's values. Neither the model's mode nor
-    the epoch of `batches` changes.
+    Neither the model's mode nor the epoch of `batches` changes.
+
+    Args:
+        model: A model with a head.
+        batches: A `Batches` in any order and layout, or its `DataLoader`.
+
+    Returns:
+        An object with `.predictions`, `.scores` and `.rows`. For a classifier, the scores are the
+        probability of each class. The reference lists them for each task.
+
+    Example:
+        >>> import batchlab, datasets, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> rows = datasets.Dataset.from_dict({"input_ids": [[101, 2204, 102], [101, 102]]})
+        >>> found = batchlab.predict(model, batchlab.Batches(rows, pad_id=0, batch_size=2))
+        >>> found.rows.tolist(), found.scores.shape
+        ([0, 1], (2, 2))
     """
     source = source_of(batches)
     if not isinstance(source, Batches):
         raise ValueError(
             f"This is a {type(batches).__name__}, and predict needs a Batches, which knows the "
-            "row of each example. For other batches, predict_torch answers in their own order."
+            "row of each example. For other batches, predict_torch keeps their own order."
         )
     if source.world_size > 1 and source.order != "sequential":
         raise ValueError("Shuffled ranks leave rows out. Use order='sequential' to predict.")
     plans = list(source.cursor.plans(Position(0)))
-    answers: list[tuple[Any, ...]] = []  # each example's prediction and scores
+    results: list[tuple[Any, ...]] = []  # each example's prediction and scores
     with evaluating(model):
         for batch in source.build(plans):
             view, logits = _run(model, source, batch)
-            split: Any = list if view.task in PER_EXAMPLE else view.by_example
-            answers += zip(*map(split, _decide(view.task, logits)), strict=True)
+            split: Any = view.by_example if view.task.per_token else list
+            results += zip(*map(split, view.task.predict(logits)), strict=True)
     rows = np.concatenate([plan.rows for plan in plans])
-    gather: Any = np.array if view.task in PER_EXAMPLE else list
-    predictions, scores = zip(*(answers[n] for n in np.argsort(rows)), strict=True)
+    gather: Any = list if view.task.per_token else np.array
+    predictions, scores = zip(*(results[n] for n in np.argsort(rows)), strict=True)
     return Predictions(gather(predictions), gather(scores), np.sort(rows))
 
 
 def predict_torch(model: Any, batches: Iterable[Mapping[str, Any]]) -> tuple[np.ndarray, ...]:
-    """The predictions and the labels beside them, as they come, leaving out labels of -100.
+    """Return a PyTorch model's predictions and the labels, in the order of the batches.
 
-    The second array is empty if the batches have no labels.
+    The model is left in eval mode.
+
+    Args:
+        model: A model with a head.
+        batches: Any iterable of batches, in any layout.
+
+    Returns:
+        Two arrays, without the positions whose label is -100. The second is empty if the batches
+        have no labels.
+
+    Example:
+        >>> import batchlab, transformers
+        >>> model = transformers.BertForTokenClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> batch = {"input_ids": [[101, 3000, 2003, 102]], "labels": [[-100, 1, 0, -100]]}
+        >>> predictions, labels = batchlab.predict_torch(model, [batch])
+        >>> predictions.shape, labels.tolist()
+        ((2,), [1, 0])
     """
     traits, predictions, labels = traits_of(model), [], []
+    traits.require_weights()
+    traits.require_known_head()
+    task = task_of_source(batches, traits.tasks)
     with evaluating(model.eval()):
         for batch in batches:
-            view = view_for(traits, batch, stated_task(batches))
-            logits = to_numpy(logits_of(traits, view))
-            predicted = _decide(view.task, logits, with_scores=False)[0]
-            truth = view.arrays.get("labels") if view.token_labels is None else view.targets
-            if truth is not None:
+            view = view_for(traits, batch, task)
+            predicted = view.task.predict(_logits(traits, view))[0]
+            if (truth := _labels(view)) is not None:
                 truth = truth.reshape(predicted.shape)
-                if view.task not in ("regress", "multi_label"):
+                if not (view.task.has_float_labels or view.task.points_at_tokens):
                     predicted, truth = predicted[truth != IGNORED], truth[truth != IGNORED]
                 labels.append(truth)
-            predictions.append(predicted if view.task in PER_EXAMPLE else predicted.ravel())
+            predictions.append(predicted if view.task.unit == "example" else predicted.ravel())
     if not predictions:
         raise ValueError("There are no batches. A generator can be read only once.")
     return np.concatenate(predictions), np.concatenate(labels or [np.empty(0, dtype=np.int64)])
@@ -82,13 +114,13 @@ def predict_torch(model: Any, batches: Iterable[Mapping[str, Any]]) -> tuple[np.
 
 @contextlib.contextmanager
 def evaluating(model: Any) -> Iterator[None]:
-    """No dropout and no gradients, and afterwards each layer in the mode that it had."""
+    """No dropout and no gradients. Afterwards, each layer is in the mode that it had."""
     if is_keras(model):  # which has no mode, only an argument to each call
         yield
         return
     import torch
 
-    traits_of(model).refuse_config()
+    traits_of(model).require_weights()
     modes = [(part, part.training) for part in model.modules()]
     try:
         with torch.no_grad():
@@ -100,35 +132,31 @@ def evaluating(model: Any) -> Iterator[None]:
 
 
 def _run(model: Any, source: Batches, batch: Mapping[str, Any]) -> tuple[View, np.ndarray]:
-    task = source.task
+    task = task_named(source.task)
     if is_keras(model):
-        refuse_for_keras(source)
+        require_keras_layout(source)
         view = view_of(batch)
         logits = keras_logits(model, view)
     else:
         traits = traits_of(model)
-        if traits.core is traits.model and not traits.tasks:
-            raise ValueError(f"{traits.name} has no head that predict knows. Load one with a head.")
-        if traits.tasks == ("seq2seq",) or task == "generate":
+        traits.require_known_head()
+        if task.prompts or any(served.has_decoder_labels for served in traits.tasks):
             raise ValueError("predict does not write text. Use model.generate on the batches.")
-        view = view_for(traits, batch, stated_task(source))
-        traits.refuse_task(stated_task(source))
-        logits = to_numpy(logits_of(traits, view))
+        traits.require_task(stated := task_of_source(source, traits.tasks))
+        view = view_for(traits, batch, stated)
+        logits = _logits(traits, view)
         task = view.task if traits.tasks else task
-    if not task:
-        task = "tag" if logits.ndim == 3 else "classify" if logits.shape[1] > 1 else "regress"
-    return replace(view, task=task), logits
+    return replace(view, task=task or task_for_logits(logits.shape)), logits
 
 
-def _decide(task: str | None, logits: np.ndarray, with_scores: bool = True) -> tuple[Any, Any]:
-    if task == "regress":
-        values = logits[:, 0] if logits.shape[1:] == (1,) else logits
-        return values, values
-    if task == "multi_label":
-        return (logits > 0).astype(np.int64), np.exp(-np.logaddexp(0, -logits))
-    if not with_scores:
-        return logits.argmax(-1), None
-    scores = np.exp(logits - logits.max(-1, keepdims=True))
-    scores /= scores.sum(-1, keepdims=True)
-    # A probability for each word of the vocabulary, at each token, would not fit in memory.
-    return logits.argmax(-1), scores.max(-1) if task in ("masked_lm", "causal_lm") else scores
+def _logits(traits: Traits, view: View) -> np.ndarray:
+    logits = logits_of(traits, view)
+    return to_numpy(logits_by_example(view, logits) if view.task.points_at_tokens else logits)
+
+
+def _labels(view: View) -> np.ndarray | None:
+    if not view.arrays.keys() >= set(view.task.label_columns):
+        return None
+    if view.task.points_at_tokens:
+        return view.position_labels
+    return view.arrays["labels"] if view.token_labels is None else view.targets

@@ -12,7 +12,8 @@ from typing import Any
 
 from batchlab.arguments import first_line, one_of
 from batchlab.files.opening import PathLike
-from batchlab.frameworks.saved_heads import HEADS
+from batchlab.frameworks.saved_heads import SAVED_TASKS
+from batchlab.tasks import TASKS
 
 FORMAT = 1
 DESCRIPTION = "batchlab.json"
@@ -25,7 +26,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
         if (version := stored["format"]) == FORMAT:
-            one_of("task", stored["task"], HEADS)
+            one_of("task", stored["task"], SAVED_TASKS)
             present = [name for name in OPTIONAL_FIELDS if name in stored]
             return {name: stored[name] for name in (*FIELDS, *present)}
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -54,9 +55,26 @@ def summary(described: Mapping[str, Any]) -> str:
 
 
 def find_model(within: PathLike = ".", *, chat: bool = False) -> Path:
-    """The folder of the one saved model in `within`. If there are several, the error lists them.
+    """Find the folder of the one saved model. A demo counts only if there is nothing else.
 
-    It looks for chat models or for all others. A demo counts only if there is nothing else.
+    Args:
+        within: The folder to look in.
+        chat: Whether to look for chat models, or for all others.
+
+    Returns:
+        The model's folder.
+
+    Raises:
+        ValueError: If there is no model, or there are several. It lists them.
+
+    Example:
+        >>> import batchlab, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> facts = {"task": "classify", "max_length": 64, "label_names": ["bad", "good"]}
+        >>> folder = batchlab.save_model("my-model", model, tokenizer, **facts)
+        >>> batchlab.find_model().name
+        'my-model'
     """
     parent = Path(within).expanduser()
     own: dict[Path, str] = {}
@@ -67,7 +85,7 @@ def find_model(within: PathLike = ".", *, chat: bool = False) -> Path:
         except ValueError as error:  # it may be the one that is meant
             own[folder] = str(error)
             continue
-        if (described["task"] == "causal_lm") == chat:
+        if TASKS[described["task"]].writes_text == chat:
             (demos if described.get("demo") else own)[folder] = summary(described)
     found = own or demos
     if len(found) == 1:

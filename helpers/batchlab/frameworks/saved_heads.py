@@ -7,58 +7,54 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from batchlab.batch.tasks import PER_EXAMPLE
 from batchlab.frameworks.keras_forward import is_keras
 from batchlab.models.traits import traits_of
+from batchlab.tasks import REGRESS, TASKS, Task
 
-HEADS = {
-    "classify": "AutoModelForSequenceClassification",
-    "multi_label": "AutoModelForSequenceClassification",
-    "regress": "AutoModelForSequenceClassification",
-    "tag": "AutoModelForTokenClassification",
-    "causal_lm": "AutoModelForCausalLM",
-}
+SAVED_TASKS = [name for name, task in TASKS.items() if task.auto_class]
 
 
-class MisfitError(ValueError):
+class HeadMismatchError(ValueError):
     """The files can be read, but do not make a model for the task."""
 
 
-def refuse_other_head(model: Any, tokenizer: Any, task: str, label_names: Sequence[str]) -> None:
+def require_matching_head(
+    model: Any, tokenizer: Any, task: Task, label_names: Sequence[str]
+) -> None:
     if is_keras(model):
         outputs = _keras_outputs(model, task)
-        if task == "causal_lm" and outputs < tokenizer.vocab_size:
-            raise _misfit(task, f"the model has {outputs} outputs, fewer than the vocabulary")
+        if task.predicts_tokens and outputs < tokenizer.vocab_size:
+            raise _mismatch(task, f"the model has {outputs} outputs, fewer than the vocabulary")
     else:
         traits = traits_of(model)
         if traits.tasks and task not in traits.tasks:
-            raise _misfit(task, f"this {traits.name} does {' or '.join(traits.tasks)}")
-        if not traits.tasks or traits.tasks == ("regress",):
-            return  # its weights will show whether a head of an unknown name fits
+            raise _mismatch(task, f"this {traits.name} does {_names(traits.tasks)}")
+        if not traits.tasks or traits.tasks == (REGRESS,):
+            return  # the weights will show whether a head of an unknown name fits
         outputs = model.config.num_labels
-    if task == "regress" and outputs != 1:
-        raise _misfit(task, f"the model has {outputs} outputs, where a score needs one")
-    if task in ("classify", "multi_label", "tag") and len(label_names) != outputs:
-        raise MisfitError(
+    if task.label == "number" and outputs != 1:
+        raise _mismatch(task, f"the model has {outputs} outputs, where a score needs one")
+    if task.label in ("class", "multi-hot") and len(label_names) != outputs:
+        raise HeadMismatchError(
             f"The model has {outputs} outputs, and label_names has {len(label_names)} names. "
             "Give the name of each class, in the order of their numbers."
         )
 
 
-def _keras_outputs(model: Any, task: str) -> int:
+def _keras_outputs(model: Any, task: Task) -> int:
     shape = getattr(getattr(model, "output", None), "shape", None)
     if shape is None:
-        raise MisfitError(
+        raise HeadMismatchError(
             f"The Keras model {model.name!r} has no single output. Put a head on it, and give "
             "keras.Model(inputs, logits)."
         )
-    if len(shape) != (2 if task in PER_EXAMPLE else 3):
-        needed = "each example" if task in PER_EXAMPLE else "each token"
-        raise _misfit(task, f"an output of shape {tuple(shape)} is not a row for {needed}")
+    if len(shape) != (2 if task.per_example else 3):
+        needed = "each example" if task.per_example else "each token"
+        raise _mismatch(task, f"an output of shape {tuple(shape)} is not a row for {needed}")
     return shape[-1]
 
 
-def load_torch_model(folder: Path, task: str, **options: Any) -> Any:
+def load_torch_model(folder: Path, task: Task, **options: Any) -> Any:
     """`from_pretrained` would fill what the folder lacks with random weights, and go on."""
     import torch
     import transformers
@@ -70,8 +66,8 @@ def load_torch_model(folder: Path, task: str, **options: Any) -> Any:
             with torch.device("meta"):
                 served = traits_of(kind(config)).tasks
             if served and task not in served:
-                raise _misfit(task, f"this {name} does {' or '.join(served)}")
-    model, report = getattr(transformers, HEADS[task]).from_pretrained(
+                raise _mismatch(task, f"this {name} does {_names(served)}")
+    model, report = getattr(transformers, str(task.auto_class)).from_pretrained(
         folder,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
@@ -80,8 +76,8 @@ def load_torch_model(folder: Path, task: str, **options: Any) -> Any:
     )
     name = type(model).__name__
     if lacking := {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}:
-        raise MisfitError(
-            f"For the task {task!r}, a {name} needs weights that are missing or have another "
+        raise HeadMismatchError(
+            f"For the task {task.name!r}, a {name} needs weights that are missing or have another "
             f"shape, and would be random: {_some(lacking)}. Train and save a whole model of that "
             "class, or correct the task."
         )
@@ -98,8 +94,12 @@ def _some(keys: set[str]) -> str:
     return ", ".join(sorted(keys)[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
 
 
-def _misfit(task: str, cause: str) -> MisfitError:
-    return MisfitError(
-        f"The task is {task!r}, but {cause}. Correct the task, or save a model whose head, "
+def _names(tasks: Sequence[Task]) -> str:
+    return " or ".join(str(task.name) for task in tasks)
+
+
+def _mismatch(task: Task, cause: str) -> HeadMismatchError:
+    return HeadMismatchError(
+        f"The task is {task.name!r}, but {cause}. Correct the task, or save a model whose head, "
         "num_labels and problem_type fit it."
     )

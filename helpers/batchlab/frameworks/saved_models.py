@@ -23,7 +23,13 @@ from batchlab.frameworks.saved_descriptions import (
     summary,
     warn_of_numbered_models,
 )
-from batchlab.frameworks.saved_heads import HEADS, MisfitError, load_torch_model, refuse_other_head
+from batchlab.frameworks.saved_heads import (
+    SAVED_TASKS,
+    HeadMismatchError,
+    load_torch_model,
+    require_matching_head,
+)
+from batchlab.tasks import TASKS
 
 KERAS_FILE = "model.keras"
 
@@ -59,14 +65,38 @@ def save_model(
     trained_on: PathLike | None = None,
     demo: bool = False,
 ) -> Path:
-    """Save a transformers, peft or Keras model in a new folder, which appears once it is whole.
+    """Save a model in a new folder, with all that is needed to use it later.
 
-    `trained_on` names the training file, and `demo` marks a model that is only an example.
+    Args:
+        folder: It must not exist. It appears only when it is complete.
+        model: A transformers, peft or Keras model. An adapter is merged into a copy.
+        tokenizer: The model's tokenizer.
+        task: The task that the model was trained for, such as `"classify"`.
+        max_length: The length to which texts were truncated.
+        label_names: The name of each class, in the order of their numbers.
+        pairs: Whether an example is a pair of texts.
+        scale: For regression, a score is `scale[0] + scale[1] * output`.
+        trained_on: The name of the training file.
+        demo: Whether the model is only an example.
+
+    Returns:
+        The folder's path.
+
+    Raises:
+        ValueError: If the folder exists, or the model's head does not fit the task.
+
+    Example:
+        >>> import batchlab, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> facts = {"task": "classify", "max_length": 64, "label_names": ["bad", "good"]}
+        >>> batchlab.save_model("my-model", model, tokenizer, **facts).name
+        'my-model'
     """
     description = {
         "format": FORMAT,
         "framework": "tensorflow" if is_keras(model) else "torch",
-        "task": one_of("task", task, HEADS),
+        "task": one_of("task", task, SAVED_TASKS),
         "label_names": [str(name) for name in label_names],
         "max_length": whole_number("max_length", max_length, 3),
         "pairs": bool(pairs),
@@ -80,14 +110,15 @@ def save_model(
     if target.exists():
         raise ValueError(f"{target} exists. Give a new name, such as unused_path({str(target)!r}).")
     model = model if is_keras(model) else plain_model(model, tokenizer)
-    refuse_other_head(model, tokenizer, task, label_names)
+    require_matching_head(model, tokenizer, TASKS[task], label_names)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as beside:
             (draft := Path(beside, "draft")).mkdir()
             _write_weights(model, draft)
             if not is_keras(model):  # a trial load, which is cheap since it only maps the file
-                refuse_other_head(load_torch_model(draft, task), tokenizer, task, label_names)
+                loaded = load_torch_model(draft, TASKS[task])
+                require_matching_head(loaded, tokenizer, TASKS[task], label_names)
             tokenizer.save_pretrained(draft)
             text = json.dumps(description, indent=2, ensure_ascii=False)
             (draft / DESCRIPTION).write_text(text, encoding="utf-8")
@@ -109,7 +140,24 @@ def _write_weights(model: Any, folder: Path) -> None:
 
 
 def load_model(folder: PathLike, *, device: str = "cpu") -> SavedModel:
-    """Open what `save_model` wrote, or lesson 14 before it. `device` is for a torch model."""
+    """Open a folder that `save_model` wrote, in this release or an earlier one.
+
+    Args:
+        folder: The model's folder.
+        device: Where to put a PyTorch model.
+
+    Returns:
+        An object with `.model`, `.tokenizer` and the other arguments of `save_model`.
+
+    Example:
+        >>> import batchlab, transformers
+        >>> model = transformers.BertForSequenceClassification.from_pretrained(batchlab.TINY_BERT)
+        >>> tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> facts = {"task": "classify", "max_length": 64, "label_names": ["bad", "good"]}
+        >>> folder = batchlab.save_model("my-model", model, tokenizer, **facts)
+        >>> batchlab.load_model(folder).label_names
+        ['bad', 'good']
+    """
     import transformers
 
     source = Path(folder).expanduser()
@@ -137,11 +185,11 @@ def load_model(folder: PathLike, *, device: str = "cpu") -> SavedModel:
             described = described or _unmarked_keras(source, model)
         else:
             described = described or _unmarked_torch(source)
-            model = load_torch_model(source, described["task"], dtype="float32")
-        refuse_other_head(model, tokenizer, described["task"], described["label_names"])
+            model = load_torch_model(source, TASKS[described["task"]], dtype="float32")
+        require_matching_head(model, tokenizer, TASKS[described["task"]], described["label_names"])
     except ImportError:
         raise
-    except MisfitError as error:
+    except HeadMismatchError as error:
         raise ValueError(f"The saved model in {source} cannot be used. {error}") from None
     except Exception as error:  # each library has its own kinds for a file cut short
         raise damaged(source, first_line(error)) from None

@@ -1,1 +1,1 @@
-"""All that the package knows of particular models."""
+"""What a model needs of a batch: read from its config, or measured by running it."""

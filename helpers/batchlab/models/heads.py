@@ -1,7 +1,6 @@
-"""Giving a stock model's head other tokens than it would take by itself.
+"""Hooks that change what passes from a stock model's body to its head.
 
-Each function calls the whole model, and changes by a hook what passes from body to head. So LoRA,
-DDP and whatever the head does to its logits all work as usual.
+The whole model is still called, so LoRA, DDP and whatever the head does to its logits all work.
 """
 
 import contextlib
@@ -12,59 +11,75 @@ import numpy as np
 
 from batchlab.batch.view import View
 from batchlab.models.traits import Traits
+from batchlab.tasks import TASKS
+
+_OUTPUT_NAMES = [*dict.fromkeys(t.output_names for t in TASKS.values()), ("last_hidden_state",)]
 
 
 def logits_in(output: Any) -> Any:
     """From what any module returns. A model without a head gives its hidden states."""
     if isinstance(output, Mapping):
-        named = [output[name] for name in ("logits", "last_hidden_state") if name in output]
-        output = named or list(output.values())
+        for names in _OUTPUT_NAMES:
+            if all(name in output for name in names):
+                return _stacked([output[name] for name in names])
+        output = list(output.values())
     if isinstance(output, tuple | list):
-        return next(part for part in output if getattr(part, "ndim", 0))  # past any loss
+        return next(part for part in output if getattr(part, "ndim", 0))  # a loss has no axis
     return getattr(output, "logits", output)
 
 
-def token_logits(traits: Traits, inputs: Mapping[str, Any], cells: np.ndarray) -> Any:
-    """The logits at `cells` alone. A language model's head costs more than all the rest."""
+def only_at(traits: Traits, selected: np.ndarray) -> Any:
+    """Gives the head only these positions, as one row. An LM head can cost more than the body."""
 
-    def choose(_body: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state[cells.nonzero()][None]
+    def select(_body: Any, _inputs: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[selected.nonzero()][None]
 
-    with traits.core.base_model.register_forward_hook(choose):
-        # Not [0], whose backward pass would fill and copy a tensor of the logits' size.
-        return traits.model(**inputs, return_dict=True).logits.squeeze(0)
+    return traits.core.base_model.register_forward_hook(select)
 
 
-def example_logits(traits: Traits, inputs: Mapping[str, Any], view: View) -> Any:
-    """A classifier's logits for each example, where its head expects one example a row."""
-    if traits.pools == "last":
-        return _at_last_tokens(traits, inputs, view)
+@contextlib.contextmanager
+def padded_for_head(traits: Traits, view: View, body_inputs: Mapping[str, Any]) -> Iterator[Any]:
+    """For a head that pools each row. Yields a padded batch to call the model with.
 
-    def choose(body: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state[view.starts.nonzero()][:, None]
-        if getattr(body, "pooler", None) is not None:
-            output.pooler_output = body.pooler(output.last_hidden_state)
+    The body receives `body_inputs` instead, in which examples share rows, and its hidden states are
+    padded again for the head. So any kind of pooling works unchanged.
+    """
+    import torch
 
-    with traits.core.base_model.register_forward_hook(choose):
-        return traits.model(**inputs, return_dict=True).logits
+    index, real = view.padded_index
+    pad = traits.pad_id_for_pooling(len(index)) if traits.finds_end_by_pad_id else 0
+    padded = {"input_ids": np.where(real, view.ids.ravel()[index], pad), "attention_mask": real * 1}
 
+    def replace_inputs(_body: Any, _inputs: Any, named: dict[str, Any]) -> Any:
+        return (), {**named, **body_inputs}
 
-def _at_last_tokens(traits: Traits, inputs: Mapping[str, Any], view: View) -> Any:
-    """A decoder's head scores every token, and keeps the last that is not the config's pad id."""
-    scores = []
-    with traits.core.score.register_forward_hook(lambda _head, _inputs, x: scores.append(x)):
-        traits.model(**inputs)
-    cells = np.flatnonzero(view.starts | (view.real & (view.ids != traits.config.pad_token_id)))
-    is_last = np.diff(view.owner.flat[cells], append=-1) != 0
-    return scores[0].flatten(0, 1)[cells[is_last]]
+    def pad_outputs(_module: Any, _inputs: Any, output: Any) -> None:
+        hidden = output.last_hidden_state.flatten(0, 1)
+        chosen = hidden.index_select(0, torch.as_tensor(index.ravel(), device=hidden.device))
+        output.last_hidden_state = chosen.view(*index.shape, -1)
+
+    body = traits.core.base_model
+    # A pooler like BERT's is inside the body, and reads the encoder's output.
+    before_pooling = getattr(body, "encoder", body) if hasattr(body, "pooler") else body
+    with (
+        body.register_forward_pre_hook(replace_inputs, with_kwargs=True),
+        before_pooling.register_forward_hook(pad_outputs),
+    ):
+        yield {name: torch.as_tensor(x, device=traits.device) for name, x in padded.items()}
 
 
 @contextlib.contextmanager
 def hidden_states(traits: Traits) -> Iterator[list[Any]]:
-    """Collects what the body gives the head, in a list that stays empty if there is no body."""
+    """Collects the body's outputs, in a list that stays empty if there is no body."""
     found: list[Any] = []
     with contextlib.ExitStack() as hooks:
         if traits.core is not None and not hasattr(traits.model, "_orig_mod"):
             body = traits.core.get_encoder() if traits.encoder_decoder else traits.core.base_model
             hooks.enter_context(body.register_forward_hook(lambda *call: found.append(call[2][0])))
         yield found
+
+
+def _stacked(parts: list[Any]) -> Any:
+    import torch
+
+    return parts[0] if len(parts) == 1 else torch.stack(parts, dim=-1)

@@ -1,129 +1,93 @@
-"""What a model needs of a batch, read from the model or from its config alone."""
+"""What can be read from a model's class and config, without running it."""
 
+import functools
 import inspect
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from batchlab.batch.special_tokens import SpecialTokens
-from batchlab.batch.tasks import PER_EXAMPLE
+from batchlab.models.memory import memory_of, remembered
+from batchlab.tasks import CAUSAL_LM, GENERATE, LABEL_COLUMNS, REGRESS, SEQ2SEQ, TASKS, Task
 
-# The families whose rows can hold several examples, and how each numbers its positions.
-# Every one is tested against its examples run alone.
-FAMILIES = {
-    **dict.fromkeys(["bert", "distilbert", "electra", "gpt2"], "from 0"),
-    **dict.fromkeys(["roberta", "xlm-roberta", "camembert"], "after the pad id"),
-    **dict.fromkeys(["llama", "gpt_neox", "mistral", "qwen2", "qwen3", "gemma", "phi"], "rotary"),
-}
-# These mix tokens outside attention, or pool the last column, so no mask hides their padding.
-SEES_PADDING = {
-    "canine",
-    "convbert",
-    "fnet",
-    "funnel",
-    "mobilebert",
-    "nystromformer",
-    "xlnet",
-    "yoso",
-}
-# The end of a model's class name, and the tasks that such a head serves.
-HEADS = {
-    "ForSequenceClassification": PER_EXAMPLE,
-    "ForMultipleChoice": ("classify",),
-    "ForTokenClassification": ("tag",),
-    "ForMaskedLM": ("masked_lm",),
-    "ForCausalLM": ("causal_lm",),
-    "LMHeadModel": ("causal_lm",),
-    "ForConditionalGeneration": ("seq2seq",),
-}
-PROBLEM_TYPES = {
-    "single_label_classification": "classify",
-    "multi_label_classification": "multi_label",
-    "regression": "regress",
-}
-FLAT_ATTENTION = "batchlab_flat"
 TOKEN_INPUTS = ("input_ids", "token_type_ids", "attention_mask", "position_ids")
 
 
 @dataclass(frozen=True)
 class Traits:
-    """`core` is the transformers model inside any wrapper, such as LoRA's. Either may be absent."""
+    """`model` is what the user gave: a PyTorch module, or a config alone.
+
+    `core` is the transformers model inside any wrapper, such as LoRA's, if there is one. Inside a
+    `forward` that we have replaced, `forward` is the original, and is called in the model's place.
+    """
 
     model: Any
     core: Any
     config: Any
+    forward: Callable[..., Any] | None = None
+    memory: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return type(self.model if self.core is None else self.core).__name__
 
     @property
-    def family(self) -> str | None:
-        return self._setting("model_type")
+    def has_weights(self) -> bool:
+        return self.model is not self.config
+
+    def call(self, **inputs: Any) -> Any:
+        return (self.forward or self.model)(**inputs)
+
+    def setting(self, name: str) -> Any:
+        """From the config, or from its text part if the model also takes images. Else None."""
+        value = getattr(self.config, name, None)
+        return getattr(text_config(self.config), name, None) if value is None else value
 
     @property
-    def known(self) -> bool:
-        return self.family in FAMILIES
-
-    @property
-    def tasks(self) -> tuple[str, ...]:
+    def tasks(self) -> tuple[Task, ...]:
         """The tasks that the head serves; none if it is absent or unknown."""
-        headed = self.core if self.wrapped else self.model  # a module of one's own may add a head
-        names = [kind.__name__ for kind in type(headed).__mro__]
-        tasks = next((HEADS[end] for name in names for end in HEADS if name.endswith(end)), ())
-        if tasks == PER_EXAMPLE and self._setting("problem_type"):
-            return (PROBLEM_TYPES[self.config.problem_type],)
-        if tasks == PER_EXAMPLE and self.config.num_labels == 1:
-            return ("regress",)
-        if tasks == ("seq2seq",) and not self.encoder_decoder:  # a decoder that also takes images
-            return ("causal_lm",)
+        # A module of the user's own may add a head to the core.
+        tasks = _tasks_of_class(type(self.core if self.is_wrapper else self.model))
+        if len(tasks) > 1 and (problem_type := self.setting("problem_type")):
+            return tuple(task for task in tasks if task.problem_type == problem_type)
+        if len(tasks) > 1 and self.config.num_labels == 1:
+            return (REGRESS,)
+        if tasks == (SEQ2SEQ,) and not self.encoder_decoder:  # a decoder that also takes images
+            return (CAUSAL_LM,)
         return tasks
 
     @property
+    def pools(self) -> bool:
+        """The head gives one row of logits for each row of the batch."""
+        return any(task.per_example for task in self.tasks)
+
+    @property
     def num_labels(self) -> int | None:
-        has_classes = (self.pools or self.tasks == ("tag",)) and not self.takes_choices
-        return self.config.num_labels if has_classes else None
+        has_classes = self.pools or any(task.tags_tokens for task in self.tasks)
+        return self.config.num_labels if has_classes and not self.takes_choices else None
 
     @property
     def encoder_decoder(self) -> bool:
-        return bool(self._setting("is_encoder_decoder"))
+        return bool(getattr(self.config, "is_encoder_decoder", False))
 
-    @property
+    @remembered
     def causal(self) -> bool:
         from transformers.models.auto import modeling_auto as auto
 
-        if self.encoder_decoder or self._setting("is_causal") is False:
+        family = getattr(self.config, "model_type", None)
+        if self.encoder_decoder or self.setting("is_causal") is False or family == "xlnet":
             return False
-        if self.family in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:  # an encoder, unless told
-            return bool(self._setting("is_decoder"))
-        return self.family in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and self.family != "xlnet"
+        if family in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:  # an encoder, unless told otherwise
+            return bool(self.setting("is_decoder"))
+        if family in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or self.tasks == (CAUSAL_LM,):
+            return True
+        layers = () if self.core is None else self.core.modules()
+        return any(getattr(layer, "is_causal", None) is True for layer in layers)
 
     @property
-    def first_position(self) -> int:
-        after_pad = FAMILIES.get(self.family or "") == "after the pad id"
-        return self.config.pad_token_id + 1 if after_pad else 0
-
-    @property
-    def longest(self) -> int | None:
-        """The tokens for which there is a learned position. Rotary positions have no last one."""
-        if FAMILIES.get(self.family or "", "rotary") == "rotary":
-            return None
-        return self.config.max_position_embeddings - self.first_position
-
-    @property
-    def pools(self) -> str | None:
-        """Which token of an example a classifier's head reads: "first" or "last"."""
-        if not set(self.tasks) & set(PER_EXAMPLE):
-            return None
-        encoder_like = hasattr(self.core, "classifier") or not self.causal
-        return "first" if encoder_like else "last"
-
-    @property
-    def last_pooled_layer(self) -> Any:
-        """The last layer, if it is built like BERT's and only each first token is read from it."""
-        if not self.stock or self.pools != "first" or self.causal:
-            return None
-        encoder = getattr(self.core.base_model, "encoder", None)
-        return None if encoder is None or self.config.chunk_size_feed_forward else encoder.layer[-1]
+    def finds_end_by_pad_id(self) -> bool:
+        """A decoder's classifier reads the last token that is not the config's pad id."""
+        return self.pools and self.causal and not hasattr(self.core, "classifier")
 
     @property
     def takes_choices(self) -> bool:
@@ -136,122 +100,113 @@ class Traits:
         )
 
     @property
-    def sees_padding(self) -> bool:
-        return self.family in SEES_PADDING
-
-    @property
     def tokens(self) -> SpecialTokens:
-        pad, ends = self._setting("pad_token_id"), self._setting("eos_token_id")
+        pad, ends = self.setting("pad_token_id"), self.setting("eos_token_id")
         return SpecialTokens(
             pad, self.causal or pad in (ends if isinstance(ends, list) else [ends])
         )
 
-    @property
+    @remembered
     def input_names(self) -> set[str]:
-        """What `forward` takes, so that a batch's other columns stay out of it."""
-        called = self.core if self.wrapped else self.model
+        """What `forward` takes, so that a batch's other columns are not passed to it."""
+        called = self.core if self.is_wrapper else unwrapped(self.model)
         parameters = inspect.signature(called.forward).parameters
         open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        return {*parameters, *(TOKEN_INPUTS if open_ended else ())} - {"labels"}
+        return {*parameters, *(TOKEN_INPUTS if open_ended else ())} - LABEL_COLUMNS
 
     @property
-    def wrapped(self) -> bool:
+    def is_wrapper(self) -> bool:
         """The model only passes its arguments on to the core, as LoRA and DDP do."""
-        return type(self.model).__module__.startswith(("peft.", "torch.")) and self.core is not None
+        from_library = type(self.model).__module__.startswith(("peft.", "torch."))
+        return from_library and self.core is not None
 
     @property
+    def adapters(self) -> list[Any]:
+        """The configs of its peft adapters."""
+        holders = (unwrapped(self.model), self.core)
+        return [c for holder in holders for c in getattr(holder, "peft_config", {}).values()]
+
+    @remembered
     def stock(self) -> bool:
-        """Its `forward` is a known one, so its head can be given chosen tokens alone."""
-        if not self.known or not type(self.core).__module__.startswith("transformers."):
+        """The `forward` is transformers' own, so hooks can change what passes from body to head."""
+        if self.core is None or not type(self.core).forward.__module__.startswith("transformers"):
             return False
-        model = self.model
-        if type(model).__name__ == "DistributedDataParallel":
-            model = model.module
-        if hasattr(model, "_orig_mod"):  # compiled code ignores hooks that come later
-            return False
-        adapter = getattr(model, "active_peft_config", None)
-        return model is self.core or (adapter is not None and not adapter.is_prompt_learning)
+        if any(hasattr(module, "_orig_mod") for module in self.model.modules()):
+            return False  # compiled code ignores hooks that are added later
+        if type(self.model).__name__ == "DataParallel":
+            return False  # it would split a flat row
+        model = unwrapped(self.model)
+        return model is self.core or type(model).__module__.startswith("peft.")
 
     @property
     def prepared(self) -> bool:
         """`prepare_for_flat` has been called on it."""
-        return hasattr(getattr(self.core, "forward", None), "takes_flat_batches")
+        return getattr(self.core, "takes_flat_batches", False)
 
-    @property
+    @remembered
     def device(self) -> Any:
         return next(self.model.parameters()).device
 
-    @property
+    @remembered
     def dtype(self) -> str:
         """The name of the weights' dtype, such as "bfloat16"."""
-        dtype = self._setting("dtype") if self.core is None else self.core.dtype
+        if not self.has_weights:
+            dtype = self.setting("dtype")
+        else:
+            dtype = next((x.dtype for x in self.model.parameters() if x.is_floating_point()), None)
         return str(dtype or "float32").removeprefix("torch.")
 
     @property
     def attention(self) -> str | None:
         """The attention implementation. A config has none until a model is made from it."""
-        return self._setting("_attn_implementation")
+        return self.setting("_attn_implementation")
 
-    def pooling_pad_id(self, rows: int) -> int:
-        """A decoder's classifier finds the end of a row by this id, and not by the mask."""
-        if self.config.pad_token_id is None and rows > 1:
+    def pad_id_for_pooling(self, rows: int) -> int:
+        pad = self.setting("pad_token_id")
+        if pad is None and rows > 1:
             raise ValueError(
-                f"{self.name} has no pad token, by which it finds the end of each row. "
+                f"{self.name} has no pad token, which it needs to find the end of each row. "
                 "Set model.config.pad_token_id = tokenizer.pad_token_id."
             )
-        return self.config.pad_token_id or 0
+        return pad or 0
 
-    def remember(self, task: str) -> None:
-        """As the model's own loss does, so that its logits are still read rightly once saved."""
-        if self.tasks == PER_EXAMPLE:
-            self.config.problem_type = next(k for k, v in PROBLEM_TYPES.items() if v == task)
+    def record_problem_type(self, task: Task) -> None:
+        """As the model's own loss does, so that its logits are read correctly after saving."""
+        if len(self.tasks) > 1:
+            self.config.problem_type = task.problem_type
 
-    def cannot_share_rows(self, longest_example: int) -> str | None:
-        """Why this model's examples must not share a row, if they must not."""
-        if not self.known or self.takes_choices:
-            return f"it is not one of the tested families ({', '.join(FAMILIES)})"
-        if longest_example > (self._setting("sliding_window") or longest_example):
-            return f"an example is longer than its sliding window of {self.config.sliding_window}"
-        if self.attention not in (None, "eager", "sdpa", FLAT_ATTENTION):
-            return f"its attention is {self.attention!r}, not sdpa or eager"
-        return None
-
-    def refuse_flat(self, longest_example: int) -> None:
-        own = "it has a forward of its own, prompt tuning or compiled code"
-        if cause := self.cannot_share_rows(longest_example) or (None if self.stock else own):
-            raise ValueError(f"{self.name} cannot take flat rows: {cause}. Use layout='padded'.")
-        self.refuse_long(longest_example)
-
-    def refuse_config(self) -> None:
-        if self.model is self.config:
+    def require_weights(self) -> None:
+        if not self.has_weights:
             raise ValueError(f"This is a {self.name}. Give the model itself, which is to be run.")
 
-    def refuse_long(self, longest_example: int) -> None:
-        if longest_example > (self.longest or longest_example):
+    def require_known_head(self) -> None:
+        """A module of the user's own is trusted to return logits. A transformers class is not."""
+        headed = self.core if self.is_wrapper else self.model
+        if not self.tasks and type(headed).forward.__module__.startswith("transformers"):
             raise ValueError(
-                f"An example has {longest_example} tokens, and {self.name} takes {self.longest}. "
-                f"Tokenise with truncation=True and max_length={self.longest}."
+                f"{self.name} has no head that batchlab knows, so its outputs are not logits for "
+                f"any of the tasks ({', '.join(TASKS)}). Load the model with a head, such as "
+                "AutoModelForSequenceClassification, or use a loss of your own."
             )
 
-    def refuse_task(self, task: str | None) -> None:
-        served = (*self.tasks, "generate") if self.causal or self.encoder_decoder else self.tasks
+    def require_task(self, task: Task) -> None:
+        generates = self.causal or self.encoder_decoder
+        served = (*self.tasks, GENERATE) if generates else self.tasks
         if task and self.tasks and task not in served:
+            names = " or ".join(str(task.name) for task in self.tasks)
             raise ValueError(
-                f"The labels are for the task {task!r}, and this {self.name} does "
-                f"{' or '.join(self.tasks)}. Load a model with the right head, num_labels and "
-                "problem_type, or correct the labels or task=."
+                f"The labels are for the task {task.name!r}, and this {self.name} does {names}. "
+                "Load a model with the right head, num_labels and problem_type, or correct the "
+                "labels or task=."
             )
-        if task == "causal_lm" and self.config is not None and not self.causal:
+        if task.next_token and self.config is not None and not self.causal:
             raise ValueError(
-                f"The task is 'causal_lm', and {self.name} is not causal, so it would read the "
-                "tokens that it is to predict. Use a decoder, or hide the targets for a masked LM."
+                f"The task is {task.name!r}, and {self.name} is not causal, so it would read the "
+                "tokens that it is to predict. Use a decoder, or mask the targets for a masked LM."
             )
 
-    def _setting(self, name: str) -> Any:
-        return getattr(self.config, name, None)
 
-
-def traits_of(model: Any) -> Traits:
+def traits_of(model: Any, forward: Callable[..., Any] | None = None) -> Traits:
     if hasattr(model, "model_type") and hasattr(model, "to_diff_dict"):
         return Traits(model, None, model)
     if not callable(getattr(model, "modules", None)):
@@ -262,4 +217,24 @@ def traits_of(model: Any) -> Traits:
     from transformers import PreTrainedModel
 
     core = next((part for part in model.modules() if isinstance(part, PreTrainedModel)), None)
-    return Traits(model, core, getattr(core, "config", None))
+    config = getattr(core, "config", None)
+    return Traits(model, core, config, forward, memory_of(model, [config, text_config(config)]))
+
+
+def text_config(config: Any) -> Any:
+    return getattr(config, "text_config", None)
+
+
+def unwrapped(model: Any) -> Any:
+    """Without `DataParallel`, `DistributedDataParallel` and `torch.compile`."""
+    if type(model).__name__ in ("DataParallel", "DistributedDataParallel"):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if type(model).__name__ == "OptimizedModule" else model
+
+
+@functools.cache
+def _tasks_of_class(model_class: type) -> tuple[Task, ...]:
+    for base in model_class.__mro__:
+        if tasks := [task for task in TASKS.values() if base.__name__.endswith(task.head_suffixes)]:
+            return tuple(tasks)
+    return ()

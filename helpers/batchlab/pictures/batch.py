@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from batchlab.arguments import one_of, whole_number
-from batchlab.batch.sequences import WRITING, text_task, with_task
-from batchlab.batch.tasks import TASKS
+from batchlab.arguments import whole_number
+from batchlab.batch.sequences import with_task
+from batchlab.batch.task_inference import recognize_text_labels
 from batchlab.batch.view import View, view_of
 from batchlab.pictures import transcript
 from batchlab.pictures.canvas import add_legend, drawable, listed, name_axes, new_picture
@@ -28,6 +28,7 @@ from batchlab.pictures.cells import (
     label_name,
     sides_of,
 )
+from batchlab.tasks import task_named
 
 WIDEST_WITH_TEXT = 20
 LONGEST_WORD = 11
@@ -49,22 +50,24 @@ def show_batch(
     Under a wider grid, the first `max_tokens` tokens are written out. Left out, that is 2,000 for
     a model that writes text or for up to four rows, and otherwise none.
     """
-    view = view_of(batch, tokenizer, task and one_of("task", task, TASKS))
+    view = view_of(batch, tokenizer, task_named(task))
     end = getattr(tokenizer, "eos_token_id", None)
-    view = with_task(view, task or text_task([view.arrays], view.task, end))
+    view = with_task(
+        view, view.task if task else recognize_text_labels([view.arrays], view.task, end)
+    )
     sides = sides_of(view, tokenizer)
     shown = min(len(view.ids), whole_number("max_rows", max_rows, 1))
     width = max(side.kinds.shape[1] for side in sides)
     with_text = width <= WIDEST_WITH_TEXT and shown <= 16
     if max_tokens is None:
-        max_tokens = MOST_WRITTEN * (view.task in (*WRITING, "generate") or shown <= 4)
+        max_tokens = MOST_WRITTEN * (view.task.writes_text or view.task.prompts or shown <= 4)
     text = None
     if whole_number("max_tokens", max_tokens, 0) and not with_text:
         text = transcript.lay_out(sides, shown, max_tokens, tokenizer, label_names)
 
     row_height = 0.16 if shown <= 16 else 0.07
     if with_text:
-        row_height = 0.34 if view.token_labels is None else 0.64 if view.task in WRITING else 0.48
+        row_height = 0.34 if view.token_labels is None else 0.64 if view.task.writes_text else 0.48
     heights = [row_height * shown] * len(sides)
     heights += [transcript.LINE_INCHES * text.lines] if text else []
     inches = max(9.0, 0.56 * width + 0.8) if with_text else 9.0
@@ -211,7 +214,7 @@ def _write_tokens(
 ) -> None:
     labels = None if side.name else side.view.token_labels
     room = 9 if width > 11 else max(12, 110 // width)  # the letters that fit across a cell
-    tall = labels is None or side.view.task in WRITING
+    tall = labels is None or side.view.task.writes_text
 
     def write(row: float, column: int, text: str, **style: Any) -> None:
         text = text if len(text) <= LONGEST_WORD + 3 else text[:LONGEST_WORD] + "…"
@@ -235,6 +238,6 @@ def _row_labels(view: View, names: Sequence[str] | None) -> list[str]:
     if view.choices > 1:
         return ["right" * (n == label) for label in labels.tolist() for n in range(view.choices)]
     rows = labels.reshape(len(labels), -1)
-    if view.task == "multi_label":
+    if view.task.label == "multi-hot":
         rows = [np.flatnonzero(row) for row in rows]  # type: ignore[assignment]
     return [", ".join(label_name(label, names) for label in row)[:40] for row in rows]

@@ -9,6 +9,7 @@ from batchlab.batch.sequences import decoder_side, trained_on
 from batchlab.batch.special_tokens import token_name
 from batchlab.batch.view import View
 from batchlab.pictures.canvas import PALETTE, drawable
+from batchlab.tasks import UNKNOWN
 
 # Where a model learns to write, its targets are strong in colour and the rest is pale.
 COLOURS = PALETTE | {
@@ -33,7 +34,7 @@ class Side(NamedTuple):
 def sides_of(view: View, tokenizer: Any) -> list[Side]:
     decoder = decoder_side(view)
     if decoder is None:
-        writes = view.task == "causal_lm" and view.token_labels is not None
+        writes = view.task.next_token and view.token_labels is not None
         return [Side("", view, _target_kinds(view, tokenizer) if writes else cell_kinds(view))]
     views = {"encoder input": view, "decoder input": _decoder_input(view, decoder)}
     return [
@@ -45,12 +46,12 @@ def sides_of(view: View, tokenizer: Any) -> list[Side]:
 
 def cell_kinds(view: View) -> np.ndarray:
     kinds = np.full(view.ids.shape, REAL)
-    if view.token_labels is not None and view.task != "masked_lm":
+    if view.token_labels is not None and not view.task.masks_tokens:
         kinds[~view.labelled] = IGNORED_LABEL
     kinds[np.isin(view.ids, list(view.tokens.all))] = SPECIAL
     kinds[view.ids == view.tokens.mask] = MASKED
     kinds[~view.real] = PADDING
-    if view.task == "masked_lm":
+    if view.task.masks_tokens:
         kinds[view.labelled] = MASKED
     return kinds
 
@@ -66,7 +67,7 @@ def cell_words(
     if view.token_labels is None or not view.labelled[row, column]:
         return token, None
     label = view.token_labels[row, column]
-    return token, label_name(label, label_names) if view.task == "tag" else _spelled(
+    return token, label_name(label, label_names) if view.task.tags_tokens else _spelled(
         tokenizer, label
     )
 
@@ -100,4 +101,4 @@ def _decoder_input(view: View, decoder: View) -> View | None:
         return None
     # T5's decoder starts from the pad token, so the labels must say where the padding is.
     arrays = {"input_ids": ids, "attention_mask": decoder.real}
-    return View(arrays, decoder.tokens._replace(pad=None), None)
+    return View(arrays, decoder.tokens._replace(pad=None), UNKNOWN)

@@ -92,7 +92,7 @@ def _words(
     def chip(column: int) -> tuple[str, int]:
         token, label = cell_words(side, row, column, tokenizer, names)
         # A causal LM's labels are its tokens, and the colour says which of them count.
-        told = label is None or side.view.task == "causal_lm"
+        told = label is None or side.view.task.next_token
         return token if told else f"{token}→{label}", side.kinds[row, column]
 
     for (text, kind), run in groupby(map(chip, columns)):

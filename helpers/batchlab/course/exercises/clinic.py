@@ -10,6 +10,7 @@ from batchlab.batch.view import View, view_of
 from batchlab.course.exercises import keeping
 from batchlab.course.exercises.checking import Verdict
 from batchlab.course.exercises.progress import record
+from batchlab.tasks import TASKS
 
 MOST_COPIES = 4  # a pass that holds its data more often than this is taken to be endless
 
@@ -66,7 +67,11 @@ class Clinic:
 
     def _verdict(self, case: Case, batches: Any, validation: Any, tokenizer: Any) -> Verdict:
         limit = MOST_COPIES * len(self._due)
-        options = {"task": case.task, "training": case.task != "generate", "max_examples": limit}
+        options = {
+            "task": case.task,
+            "training": not TASKS[case.task].prompts,
+            "max_examples": limit,
+        }
         report = audit(batches, tokenizer, validation=validation, **options)  # type: ignore[arg-type]
         if case.code in report.codes:
             return Verdict("failed", "the fault is still there. Mend this cell, and run it again.")
@@ -90,7 +95,7 @@ def _passes(source: Any, tokenizer: Any, task: str, limit: int) -> list[list[Vie
                 if hasattr(part, "set_epoch"):
                     part.set_epoch(epoch)
             for batch in batches:
-                views.append(view_of(batch, tokenizer, task))
+                views.append(view_of(batch, tokenizer, TASKS[task]))
                 if (seen := seen + len(views[-1].ids)) > limit:
                     break
     return passes

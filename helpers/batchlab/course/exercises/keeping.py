@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchlab.batch.arrays import IGNORED, to_numpy
+from batchlab.batch.arrays import to_numpy
 from batchlab.batch.view import View
+from batchlab.tasks import IGNORED
 
 BATCH_SIZE = 8
 
@@ -135,7 +136,7 @@ def packing(repair: Repair) -> str | None:
     for view in views:
         if view.positions is None or (view.positions != view.offsets)[view.real].any():
             return "the positions no longer start again with each example"
-        own = (view.owner[:, :, None] == view.owner[:, None, :]) & view.real[:, :, None]
+        own = (view.segment_ids[:, :, None] == view.segment_ids[:, None, :]) & view.real[:, :, None]
         if view.pair_mask is not None and (own & ~view.pair_mask).any():
             return "some tokens can no longer attend to all of their own example"
     return None

@@ -28,13 +28,13 @@ def read_columns(dataset: Any) -> dict[str, Column]:
     if dataset.format["type"] == "custom":
         raise ValueError(
             "The dataset has a transform, which would run at each read, and Batches reads once. "
-            "Apply it for good, with dataset.with_format(None).map(transform, batched=True)."
+            "Apply it permanently, with dataset.with_format(None).map(transform, batched=True)."
         )
     names = dataset.format["columns"]
     if "input_ids" not in names or not _is_list(dataset.data.schema.field("input_ids").type):
         raise ValueError(
             f"The dataset has no lists of input_ids; its columns are {names}. "
-            "Tokenise it first, with dataset.map."
+            "Tokenize it first, with dataset.map."
         )
     if {"label", "labels"} <= set(names):
         raise ValueError("The dataset has both 'label' and 'labels'. Remove one of them.")
@@ -64,8 +64,8 @@ def _column(name: str, column: pa.ChunkedArray) -> Column:
     sizes = pc.list_value_length(column).to_numpy().astype(np.int32)
     stops, values = np.cumsum(sizes, dtype=np.int64), pc.list_flatten(column)
     if values.null_count:
-        cell = pc.index(values.is_null(), True).as_py()
-        raise _missing(name, int(np.searchsorted(stops, cell, side="right")))
+        index = pc.index(values.is_null(), True).as_py()
+        raise _missing(name, int(np.searchsorted(stops, index, side="right")))
     return Column(_numbers(name, values) if len(values) else np.empty(0), sizes, stops - sizes)
 
 

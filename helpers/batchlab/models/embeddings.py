@@ -1,0 +1,126 @@
+"""Two measurements that are made at a model's input embeddings: leaks, and rounding errors."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batchlab.batch.arrays import to_numpy
+from batchlab.models.traits import Traits
+
+# A difference counts only if it is this many times what `perturbed_embeddings` causes.
+TIMES_ROUNDING = 8
+
+
+def input_embeddings(traits: Traits) -> Any:
+    """The embedding layer of the token ids, or None."""
+    import torch
+
+    if traits.core is not None:
+        reader = traits.core.get_encoder() if traits.encoder_decoder else traits.core
+        with contextlib.suppress(NotImplementedError, AttributeError):
+            return reader.get_input_embeddings()
+    return next((x for x in traits.model.modules() if isinstance(x, torch.nn.Embedding)), None)
+
+
+@dataclass
+class TrackedEmbeddings:
+    """The token ids of the first embedding lookup, and a zero tensor that was added to it."""
+
+    ids: list[np.ndarray] = field(default_factory=list)
+    zeros: list[Any] = field(default_factory=list)
+
+    def influence_on(self, outputs: list[Any]) -> np.ndarray | None:
+        """For each of the ids, whether `outputs` depend on it at all. None if that is not known.
+
+        This needs no tolerance: the gradient is exactly zero for a token that is isolated.
+        """
+        import torch
+
+        outputs = [output for output in outputs if output.requires_grad]
+        if not (self.zeros and outputs):
+            return None
+        # Unequal weights, since the plain sum of a normalized vector is a constant.
+        weights = [torch.arange(x.numel(), device=x.device).cos().view(x.shape) for x in outputs]
+        scaled = [(w / w.numel() ** 0.5).to(x.dtype) for w, x in zip(weights, outputs, strict=True)]
+        (gradient,) = torch.autograd.grad(outputs, self.zeros[0], scaled, allow_unused=True)
+        return None if gradient is None else to_numpy((gradient != 0).any(dim=-1))
+
+
+@contextlib.contextmanager
+def tracked_embeddings(traits: Traits) -> Iterator[TrackedEmbeddings]:
+    """It works on frozen models too, and leaves the weights' gradients as they are."""
+    import torch
+
+    tracked = TrackedEmbeddings()
+
+    def track(_layer: Any, inputs: Any, embedded: Any) -> Any:
+        if tracked.zeros or not inputs:
+            return None
+        tracked.ids.append(to_numpy(inputs[0]))
+        tracked.zeros.append(torch.zeros_like(embedded).requires_grad_())
+        return embedded + tracked.zeros[0]
+
+    with _hooked(traits, track):
+        yield tracked
+
+
+def perturbed_embeddings(traits: Traits) -> Any:
+    """Changes the last digit of the embeddings, to show how much the model magnifies rounding."""
+    import torch
+
+    def perturb(_layer: Any, _inputs: Any, embedded: Any) -> Any:
+        signs = torch.arange(embedded.shape[-1], device=embedded.device) % 3 - 1
+        return embedded * (1 + signs.to(embedded.dtype) * machine_epsilon(traits))
+
+    return _hooked(traits, perturb)
+
+
+def machine_epsilon(traits: Traits) -> float:
+    """Of the coarsest format that the model computes in."""
+    import torch
+
+    kind = traits.device.type
+    dtypes = [getattr(torch, traits.dtype), torch.float32]  # some layers use float32 in any model
+    if torch.is_autocast_enabled(kind):
+        dtypes.append(torch.get_autocast_dtype(kind))
+    if hasattr(traits.model, "_original_forward"):  # Accelerate has wrapped it in autocast
+        dtypes.append(torch.bfloat16)
+    if kind == "cuda" and torch.get_float32_matmul_precision() != "highest":
+        dtypes.append(torch.float16)  # TF32 has the same precision
+    return max(torch.finfo(dtype).eps for dtype in dtypes)
+
+
+@contextlib.contextmanager
+def measuring(traits: Traits) -> Iterator[None]:
+    """Gradients on and dropout off, in silence. The modes and the random state are restored."""
+    import torch
+
+    modes = {module: module.training for module in traits.model.modules()}
+    device, log = traits.device, logging.getLogger("transformers")
+    level = log.level
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        try:
+            log.setLevel(logging.ERROR)
+            for module in modes:  # not eval(), which on a GPU may replace layers with kernels
+                module.training = False
+            yield
+        finally:
+            log.setLevel(level)
+            for module, training in modes.items():
+                module.training = training
+
+
+def _hooked(traits: Traits, hook: Any) -> Any:
+    layer = input_embeddings(traits)
+    return contextlib.nullcontext() if layer is None else layer.register_forward_hook(hook)
