@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from datasets import Dataset
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
@@ -13,17 +14,29 @@ from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
 import batchlab
-from batchlab.pictures import canvas
 from batchlab.pictures.canvas import PALETTE
+from batchlab.pictures.grids import COLOURS
+from batchlab.pictures.text import family_for
 from support import numbered
 
 LETTERS = {colour.lower(): name[0] for name, colour in PALETTE.items()}
+LETTERS |= {COLOURS["answer"].lower(): "A", COLOURS["padding, a target"].lower(): "P"}
 IDS = np.array([[101, 1037, 2143, 102], [101, 2143, 102, 0]])
 BATCH = {"input_ids": IDS, "attention_mask": (IDS != 0) * 1, "labels": np.array([1, 0])}
 
 
+@pytest.fixture
+def no_fonts(monkeypatch):
+    """Of matplotlib's fonts, only its own DejaVu is left."""
+    manager = font_manager.fontManager
+    monkeypatch.setattr(manager, "ttflist", [x for x in manager.ttflist if "DejaVu" in x.name])
+    family_for.cache_clear()
+    yield
+    family_for.cache_clear()
+
+
 def colours(figure, panel=0):
-    """Each cell as the first letter of its colour's name in the palette."""
+    """Each position as the first letter of its colour's name in the palette."""
     image = figure.axes[panel].images[0]
     pixels = image.to_rgba(image.get_array())
     return ["".join(LETTERS[to_hex(p)] if p[3] else " " for p in row) for row in pixels]
@@ -60,7 +73,7 @@ def test_a_wrong_mask_is_marked_where_it_is_wrong(tokenizer):
     assert "attention mask is wrong here" not in words(batchlab.show_batch(BATCH, tokenizer))
 
 
-def test_packed_examples_are_fenced(tokenizer):
+def test_packed_examples_have_a_line_between_them(tokenizer):
     options = {"layout": "packed", "row_length": 6, "order": "sequential"}
     (batch,) = batchlab.Batches(numbered([2, 3]), pad_id=0, batch_size=1, **options)
     figure = batchlab.show_batch(batch, tokenizer)
@@ -111,8 +124,7 @@ def test_charts_hold_their_numbers():
         ("_a", "_a"),
     ],
 )
-def test_a_users_text_stays_text(tokenizer, text, drawn, monkeypatch):
-    monkeypatch.setattr(canvas, "_east_asian_fonts", list)
+def test_a_users_text_stays_text(tokenizer, text, drawn, no_fonts):
     figures = [
         batchlab.show_batch(BATCH, tokenizer, title=text, label_names=[text, text]),
         batchlab.show_bars({text: 1}, title=text, x=text, form=text.replace("{", "{{")),
@@ -146,13 +158,11 @@ def font_with(characters, path):
 
 
 def test_chinese_and_japanese_show_where_the_system_has_a_font(
-    tokenizer, tmp_path, monkeypatch, caplog
+    tokenizer, tmp_path, no_fonts, caplog
 ):
-    (tmp_path / "broken.ttf").write_bytes(b"no font")
-    fonts = [str(tmp_path / "broken.ttf"), font_with("中国の", tmp_path / "squares.ttf")]
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: fonts)
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
-    monkeypatch.setattr(canvas, "_east_asian_fonts", canvas._east_asian_fonts.__wrapped__)
+    removed = font_manager.FontEntry(str(tmp_path / "removed.ttf"), "Removed")
+    font_manager.fontManager.ttflist.append(removed)
+    font_manager.fontManager.addfont(font_with("中国の", tmp_path / "squares.ttf"))
     batch = tokenizer(["中国の人"], return_tensors="np")
     drawn = words(batchlab.show_batch(batch, tokenizer, title="中国 a"))  # a lacking glyph warns
     assert {"中", "国", "の", "<U+4EBA>", "中国 a"} <= set(drawn) and not caplog.records
@@ -180,8 +190,11 @@ def test_bad_input(tokenizer, batch, message):
 
 def test_alt_text_says_what_is_drawn(tokenizer):
     batch = batchlab.show_batch(BATCH | {"attention_mask": np.ones_like(IDS)}, tokenizer, title="A")
-    assert "2 by 4 cells, by kind: real token 3; special token 4; padding 1" in batch.get_label()
-    assert "Crosses mark 1 cells" in batch.get_label()
+    assert (
+        "2 by 4 positions, by category: real token 3; special token 4; padding 1"
+        in batch.get_label()
+    )
+    assert "Crosses mark 1 position " in batch.get_label()
     bars = batchlab.show_bars({"x": 0.25, "y": 0.5}, title="B", x="share", form="{:.0%}")
     assert bars.get_label() == "B. Bars of share. x: 25%; y: 50%."
     order = batchlab.show_order({"short": [[3, 1], [2]], "long": [range(0, 100, 2)]}, title="C")
@@ -208,3 +221,32 @@ def test_a_flat_batch_is_drawn_with_its_boundaries(tokenizer):
     assert colours(figure) == ["rrrrrr"] and "attention mask is wrong here" not in words(figure)
     lines = figure.axes[0].collections[-1].get_segments()
     assert {line[0, 0] for line in lines} >= {1.5, 4.5}
+
+
+@pytest.mark.parametrize(
+    ("layout", "drawn"),
+    [
+        ({}, ["srAAs", "sAspp"]),
+        ({"padding_side": "left"}, ["srAAs", "ppsAs"]),
+        ({"layout": "packed", "row_length": 9}, ["srAAssAsp"]),
+        ({"layout": "flat"}, ["srAAssAs"]),
+    ],
+)
+def test_answers_are_marked_in_every_layout(tokenizer, layout, drawn):
+    columns = {"start_positions": [2, 1], "end_positions": [3, 1]}
+    rows = Dataset.from_dict({**tokenizer(["a good film", "yes"]), **columns})
+    (batch,) = batchlab.Batches(rows, pad_id=0, batch_size=2, order="sequential", **layout)
+    figure = batchlab.show_batch(batch, tokenizer)
+    assert colours(figure) == drawn and "answer 3" in figure.get_label()
+    assert "answer" in words(figure)
+
+
+def test_wrong_answers_are_drawn_where_they_point(tokenizer):
+    batch = dict(tokenizer(["a good film", "yes"], padding=True, padding_side="left"))
+    figure = batchlab.show_batch(
+        batch | {"start_positions": [3, 1], "end_positions": [1, 1]}, tokenizer
+    )
+    assert colours(figure) == ["sArAs", "pPsrs"] and {"3 to 1", "1 to 1"} <= set(words(figure))
+    assert colours(batchlab.show_batch(batch, tokenizer, task="span")) == ["srrrs", "ppsrs"]
+    with pytest.raises(ValueError, match="one answer"):
+        batchlab.show_batch(batch | {"start_positions": [1], "end_positions": [1]}, tokenizer)

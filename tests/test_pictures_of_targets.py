@@ -1,4 +1,4 @@
-"""`show_batch` for models that write: these tests read what was drawn."""
+"""`show_batch` for models that generate text: these tests read what was drawn."""
 
 import re
 
@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from transformers import AutoTokenizer, DataCollatorWithFlattening
 
 from batchlab import Batches, show_batch
-from batchlab.pictures.cells import COLOURS
+from batchlab.pictures.grids import COLOURS
 
 # A capital is trained on: Token, Special token or Padding.
 LETTERS = {
@@ -112,13 +112,15 @@ def test_both_sides_of_an_encoder_decoder():
     batch = dict(t5(["a small house", "yes"], text_target=["Haus", "ja ja"], **options))
     encoder, labels = ["tttts", "tsppp"], batch["labels"]
     assert grids(show_batch(batch, t5)) == [encoder, ["TSP", "TTS"]]
-    mended = batch | {"labels": np.where(labels == 0, -100, labels)}
+    corrected = batch | {"labels": np.where(labels == 0, -100, labels)}
     figure = show_batch(
-        mended | {"decoder_input_ids": np.pad(labels[:, :-1], [(0, 0), (1, 0)])}, t5
+        corrected | {"decoder_input_ids": np.pad(labels[:, :-1], [(0, 0), (1, 0)])}, t5
     )
     assert grids(figure) == [encoder, ["stp", "stt"], ["TSp", "TTS"]]
     assert written(figure)[:3] == ["▁Haus", "</s>", "-100"]
-    as_wide = batch | {"labels": np.pad(mended["labels"], [(0, 0), (0, 2)], constant_values=-100)}
+    as_wide = batch | {
+        "labels": np.pad(corrected["labels"], [(0, 0), (0, 2)], constant_values=-100)
+    }
     assert grids(show_batch(as_wide, t5)) == [encoder, ["TSppp", "TTSpp"]]
 
 

@@ -31,8 +31,9 @@ from batchlab.frameworks.saved_descriptions import find_model
 from batchlab.frameworks.saved_models import load_model, save_model
 from batchlab.frameworks.torch_forward import torch_logits, torch_loss
 from batchlab.frameworks.torch_training import train_torch
-from batchlab.pictures.batch import show_batch, show_padding
+from batchlab.pictures.batch import show_batch
 from batchlab.pictures.charts import show_bars, show_curves, show_lengths, show_matrix, show_order
+from batchlab.pictures.padding import show_padding
 from batchlab.pictures.tradeoff import show_tradeoff
 
 __all__ = [

@@ -13,18 +13,32 @@ from batchlab.pictures.canvas import (
     PALETTE,
     SERIES,
     add_legend,
-    drawable,
     listed,
     name_axes,
     new_picture,
-    shortened,
 )
+from batchlab.pictures.text import drawable, shortened
 
-LONGEST_WRITTEN = 45
+MOST_VALUES_WRITTEN = 45
 
 
 def show_lengths(lengths: Iterable[int], *, title: str, limits: Sequence[int] = ()) -> Figure:
-    """A histogram of example lengths, with the share that each of `limits` would cut."""
+    """Draw a histogram of example lengths.
+
+    Args:
+        lengths: The number of tokens in each example.
+        title: The title of the figure.
+        limits: Values of `max_length` to mark, each with the share of examples that it truncates.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> import batchlab
+        >>> figure = batchlab.show_lengths([5, 7, 7, 30], title="One text is long", limits=[16])
+        >>> figure.get_label()
+        'One text is long. A histogram of lengths from 5 to 30 tokens, with a median of 7.'
+    """
     values = np.fromiter(lengths, dtype=int)
     if not len(values):
         raise ValueError("There are no lengths to draw. Check that the dataset is not empty.")
@@ -47,24 +61,38 @@ def show_order(
     title: str,
     x: str = "order of arrival, left to right; a gap ends a batch",
 ) -> Figure:
-    """One strip for each sequence of batches of integers, shaded from low to high."""
+    """Draw the order in which values arrive, as one strip for each pipeline, shaded by value.
+
+    Args:
+        orders: For each name, its batches of integers, such as row numbers or labels.
+        title: The title of the figure.
+        x: The label of the x axis.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> import batchlab
+        >>> orders = {"sequential": [[0, 1], [2, 3]], "shuffled": [[2, 0], [3, 1]]}
+        >>> figure = batchlab.show_order(orders, title="Shuffling changes the batches")
+    """
     strips = [
         np.concatenate([[*np.atleast_1d(to_numpy(batch)), np.nan] for batch in batches])[:-1]
         for batches in orders.values()
     ]
-    sheet = np.full((2 * len(strips) - 1, max(map(len, strips))), np.nan)
+    values = np.full((2 * len(strips) - 1, max(map(len, strips))), np.nan)
     for number, strip in enumerate(strips):
-        sheet[2 * number, : len(strip)] = strip
-    spelled = listed(f"{name}: {_spell(x)}" for name, x in zip(orders, strips, strict=True))
-    description = f"Strips of numbers in their order, with | between batches. {spelled}"
+        values[2 * number, : len(strip)] = strip
+    in_words = listed(f"{name}: {_in_words(x)}" for name, x in zip(orders, strips, strict=True))
+    description = f"Strips of numbers in their order, with | between batches. {in_words}"
     figure, (panel,) = new_picture(title, description, 1.15 + 0.46 * len(strips))
-    image = panel.imshow(sheet, cmap="cividis", aspect="auto", interpolation="nearest")
-    if sheet.shape[1] <= LONGEST_WRITTEN:
-        _write_values(panel, sheet, image.norm(sheet) < 0.55, "{:.0f}")
+    image = panel.imshow(values, cmap="cividis", aspect="auto", interpolation="nearest")
+    if values.shape[1] <= MOST_VALUES_WRITTEN:
+        _write_values(panel, values, image.norm(values) < 0.55, "{:.0f}")
     else:
         figure.colorbar(image, label="value", aspect=8, pad=0.02)
     names = [drawable(name) for name in orders]
-    panel.set_yticks(range(0, len(sheet), 2), names, parse_math=False)
+    panel.set_yticks(range(0, len(values), 2), names, parse_math=False)
     panel.set_xticks([])
     name_axes(panel, x, "")
     panel.spines[:].set_visible(False)
@@ -72,8 +100,8 @@ def show_order(
     return figure
 
 
-def _spell(strip: np.ndarray) -> str:
-    if len(strip) > LONGEST_WRITTEN:
+def _in_words(strip: np.ndarray) -> str:
+    if len(strip) > MOST_VALUES_WRITTEN:
         parts = np.array_split(strip[~np.isnan(strip)], 5)
         return "on average " + ", then ".join(f"{part.mean():.0f}" for part in parts)
     return " ".join("|" if np.isnan(value) else f"{value:.0f}" for value in strip)
@@ -89,7 +117,26 @@ def show_curves(
     dots: bool = False,
     log: bool = False,
 ) -> Figure:
-    """Each curve is a list of values, or a dict from x to y. `smooth` averages that many."""
+    """Draw named curves on one pair of axes.
+
+    Args:
+        curves: For each name, a list of values counted from step 1, or a dict from x to y.
+        title: The title of the figure.
+        x: The label of the x axis.
+        y: The label of the y axis.
+        smooth: The number of values in a moving average.
+        dots: Draw points without lines.
+        log: Use a logarithmic y axis.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> import batchlab
+        >>> losses = {"train": [0.9, 0.6, 0.4, 0.3], "validation": {2: 0.7, 4: 0.5}}
+        >>> batchlab.show_curves(losses, title="Both fall").get_label()
+        'Both fall. A plot of loss against step: train; validation.'
+    """
     figure, (panel,) = new_picture(title, f"A plot of {y} against {x}: {listed(curves)}", 3.4)
     styles = zip(cycle(SERIES), cycle(["-", "--", "-.", ":"]), cycle("os^x"))
     for curve, (colour, dashes, marker) in zip(curves.values(), styles, strict=False):
@@ -97,8 +144,8 @@ def show_curves(
         window = max(1, min(smooth, len(points)))
         ys = np.convolve(list(points.values()), np.ones(window) / window, "valid")
         marks = marker if dots or len(ys) <= 20 else ""
-        look = {"linestyle": "" if dots else dashes, "markersize": 2 if len(ys) > 60 else 4}
-        panel.plot(list(points)[window - 1 :], ys, color=colour, marker=marks, **look)
+        style = {"linestyle": "" if dots else dashes, "markersize": 2 if len(ys) > 60 else 4}
+        panel.plot(list(points)[window - 1 :], ys, color=colour, marker=marks, **style)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     panel.set_yscale("log" if log else "linear")
     name_axes(panel, x, y if smooth == 1 else f"{y} (mean of {smooth} steps)")
@@ -109,9 +156,25 @@ def show_curves(
 
 
 def show_bars(values: Mapping[str, float], *, title: str, x: str, form: str = "{:.2f}") -> Figure:
-    """One named bar for each value, with the value written at its end in the format `form`."""
-    spelled = listed(f"{name}: {form.format(value)}" for name, value in values.items())
-    figure, (panel,) = new_picture(title, f"Bars of {x}. {spelled}", 1.2 + 0.3 * len(values))
+    """Draw a horizontal bar for each value, with the value written at its end.
+
+    Args:
+        values: For each name, its value.
+        title: The title of the figure.
+        x: The label of the x axis.
+        form: The format string for the values.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> import batchlab
+        >>> padding = {"fixed": 0.6, "dynamic": 0.25}
+        >>> batchlab.show_bars(padding, title="Waste", x="padding", form="{:.0%}").get_label()
+        'Waste. Bars of padding. fixed: 60%; dynamic: 25%.'
+    """
+    in_words = listed(f"{name}: {form.format(value)}" for name, value in values.items())
+    figure, (panel,) = new_picture(title, f"Bars of {x}. {in_words}", 1.2 + 0.3 * len(values))
     bars = panel.barh(range(len(values)), list(values.values()), color=SERIES[0])
     written = [drawable(form.format(value)) for value in values.values()]
     panel.bar_label(bars, written, padding=3, parse_math=False)
@@ -126,7 +189,24 @@ def show_bars(values: Mapping[str, float], *, title: str, x: str, form: str = "{
 def show_matrix(
     matrices: Mapping[str, Any], *, title: str, ticks: Sequence[str], x: str, y: str, unit: str
 ) -> Figure:
-    """Square matrices side by side on one scale, such as attention maps or confusion counts."""
+    """Draw square matrices side by side on one scale, such as attention maps or confusion counts.
+
+    Args:
+        matrices: For each name, a square array or tensor.
+        title: The title of the figure.
+        ticks: The names of the rows, which are also those of the columns.
+        x: The label of the x axis.
+        y: The label of the y axis.
+        unit: The label of the colour bar.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> import batchlab
+        >>> axes = {"ticks": ["bad", "good"], "x": "predicted", "y": "true", "unit": "examples"}
+        >>> figure = batchlab.show_matrix({"BERT": [[8, 2], [1, 9]]}, title="Few errors", **axes)
+    """
     grids = [to_numpy(matrix) for matrix in matrices.values()]
     description = f"Shaded squares ({unit}), with {y} down the side and {x} across"
     if len(grids) == 1 and grids[0].dtype.kind == "i" and len(ticks) <= 14:

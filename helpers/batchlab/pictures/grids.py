@@ -1,0 +1,139 @@
+"""A batch as grids: the category of each position, which gives its colour, and its text."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchlab.batch.sequences import decoder_side, trained_on
+from batchlab.batch.special_tokens import token_name
+from batchlab.batch.view import View
+from batchlab.pictures.canvas import PALETTE
+from batchlab.pictures.text import drawable
+from batchlab.tasks import UNKNOWN
+
+# For a model that generates text, the targets are strong in colour and the rest is pale.
+COLOURS = PALETTE | {
+    "target": "#35C29A",
+    "special token, a target": "#F07B3A",
+    "read, not a target": "#DCEEF9",
+    "special token, not a target": "#FBE7B8",
+    "padding, a target": "#B58AE6",
+    "answer": "#2DB890",
+}
+# A category is an index into COLOURS.
+REAL, SPECIAL, PADDING, MASKED, IGNORED_LABEL = range(5)
+TARGET, SPECIAL_TARGET, READ, SPECIAL_READ, PADDING_TARGET, ANSWER = range(5, 11)
+DECODER_LABELS = "decoder labels"
+
+
+class Grid(NamedTuple):
+    """An encoder-decoder's batch has several, each with a name. Any other batch has one."""
+
+    name: str
+    view: View
+    categories: np.ndarray
+
+
+def grids_of(view: View, tokenizer: Any) -> list[Grid]:
+    if decoder := decoder_side(view):
+        sides = {
+            "encoder input": view,
+            "decoder input": _decoder_input(view, decoder),
+            DECODER_LABELS: decoder,
+        }
+        return [Grid(name, x, _target_categories(x, tokenizer)) for name, x in sides.items() if x]
+    if view.task.next_token and view.token_labels is not None:
+        return [Grid("", view, _target_categories(view, tokenizer))]
+    categories = token_categories(view)
+    if (spans := answer_spans(view)) is not None:
+        in_answer = _in_answer(view, spans)
+        categories[in_answer] = np.where(view.real, ANSWER, PADDING_TARGET)[in_answer]
+    return [Grid("", view, categories)]
+
+
+def token_categories(view: View) -> np.ndarray:
+    categories = np.full(view.ids.shape, REAL)
+    if view.token_labels is not None and not view.task.masks_tokens:
+        categories[~view.labelled] = IGNORED_LABEL
+    categories[np.isin(view.ids, list(view.tokens.all))] = SPECIAL
+    categories[view.ids == view.tokens.mask] = MASKED
+    categories[~view.real] = PADDING
+    if view.task.masks_tokens:
+        categories[view.labelled] = MASKED
+    return categories
+
+
+def answer_spans(view: View) -> np.ndarray | None:
+    """For question answering, the start and the end of each answer, as the batch gives them."""
+    names = view.task.label_columns
+    if not (view.task.points_at_tokens and view.arrays.keys() >= set(names)):
+        return None
+    columns = [view.arrays[name].ravel() for name in names]
+    if {len(column) for column in columns} not in ({len(view.ids)}, {len(view.lengths)}):
+        raise ValueError(
+            f"The batch has {len(view.lengths)} examples, and {' and '.join(names)} do not have "
+            "one value for each. Give each example one answer."
+        )
+    return np.stack(columns, axis=1)
+
+
+def token_and_label(
+    grid: Grid, row: int, column: int, tokenizer: Any, label_names: Sequence[str] | None
+) -> tuple[str, str | None]:
+    """The token at a position, and its label if it has one."""
+    view = grid.view
+    token = _token_text(tokenizer, view.ids[row, column])
+    if grid.name == DECODER_LABELS:
+        return token if view.labelled[row, column] else "-100", None
+    if view.token_labels is None or not view.labelled[row, column]:
+        return token, None
+    label = view.token_labels[row, column]
+    if view.task.tags_tokens:
+        return token, label_name(label, label_names)
+    return token, _token_text(tokenizer, label)
+
+
+def label_name(label: Any, names: Sequence[str] | None) -> str:
+    if names is not None and isinstance(label, np.integer) and 0 <= label < len(names):
+        return drawable(names[int(label)])
+    return f"{label:.3g}" if isinstance(label, np.floating) else drawable(label)
+
+
+def _token_text(tokenizer: Any, token_id: Any) -> str:
+    """An id outside the vocabulary is shown as a number."""
+    size = len(tokenizer) if hasattr(tokenizer, "__len__") else tokenizer.vocabulary_size()
+    if not 0 <= token_id < size:
+        return f"#{token_id}"
+    return drawable(token_name(tokenizer, token_id).replace("\n", "\\n").replace("｜", "|"))  # noqa: RUF001
+
+
+def _in_answer(view: View, spans: np.ndarray) -> np.ndarray:
+    """A span counts the columns of a padded row, or the tokens of an example that shares a row."""
+    if view.packed and len(spans) == len(view.lengths):
+        examples, index = view.segment_ids, view.offsets
+    else:
+        rows_and_columns = np.indices(view.ids.shape)
+        examples, index = rows_and_columns[0], rows_and_columns[1]
+    start, end = spans[examples, 0], spans[examples, 1]
+    # A span whose end comes before its start is wrong, and is shown by those two positions.
+    marked = ((start <= index) & (index <= end)) | (index == start) | (index == end)
+    return marked & (examples >= 0)
+
+
+def _target_categories(view: View, tokenizer: Any) -> np.ndarray:
+    # A template's end-of-turn token is often special without being any named token.
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    special = np.isin(view.ids, [*view.tokens.all, *(n for n in added if added[n].special)])
+    as_input = np.where(view.real, np.where(special, SPECIAL_READ, READ), PADDING)
+    as_target = np.where(view.real, np.where(special, SPECIAL_TARGET, TARGET), PADDING_TARGET)
+    return np.where(trained_on(view), as_target, as_input)
+
+
+def _decoder_input(view: View, decoder: View) -> View | None:
+    ids = view.arrays.get("decoder_input_ids")
+    if ids is None or ids.shape != decoder.ids.shape:
+        return None
+    # T5's decoder starts from the pad token, so the labels must say where the padding is.
+    arrays = {"input_ids": ids, "attention_mask": decoder.real}
+    return View(arrays, decoder.tokens._replace(pad=None), UNKNOWN)
