@@ -1,6 +1,7 @@
-"""Every code, in each framework where its fault can occur, beside its mended twin."""
+"""Every code, in each framework where its fault can occur, beside its corrected twin."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -118,9 +119,9 @@ def wrap(request, tf):
 
 @pytest.mark.parametrize("code", TWINS)
 def test_a_fault_gives_its_code_alone_and_its_twin_none(code, wrap, tokenizer):
-    sick, mended = (audit(wrap(make), tokenizer, num_labels=4) for make in TWINS[code])
-    assert (sick.codes, mended.codes) == ({code}, set())
-    assert sick.findings[0].remedy == getattr(
+    faulty, corrected = (audit(wrap(make), tokenizer, num_labels=4) for make in TWINS[code])
+    assert (faulty.codes, corrected.codes) == ({code}, set())
+    assert faulty.findings[0].remedy == getattr(
         FAULTS[code], "in_torch" if wrap is in_torch else "in_tensorflow"
     )
 
@@ -148,9 +149,11 @@ def test_an_endless_pipeline_ends_and_is_judged_by_the_epochs_inside_it(wrap, to
         return lambda: (batch for _ in itertools.count() for batch in make())
 
     for code in ("frozen-order", "frozen-batches", "frozen-masks"):
-        sick, mended = (audit(wrap(for_ever(x)), tokenizer, max_examples=800) for x in TWINS[code])
-        assert (sick.codes, mended.codes) == ({code}, set())
-    assert "800 examples in 100 batches (up to the limit)" in mended.read
+        faulty, corrected = (
+            audit(wrap(for_ever(x)), tokenizer, max_examples=800) for x in TWINS[code]
+        )
+        assert (faulty.codes, corrected.codes) == ({code}, set())
+    assert "800 examples in 100 batches (up to the limit)" in corrected.read
     assert not audit(for_ever(HEALTHY)(), tokenizer, max_examples=800).codes
     seeded_each_time = for_ever(source)
     report = audit(seeded_each_time, tokenizer, max_examples=100)
@@ -204,6 +207,19 @@ def test_a_mask_of_ones_and_zeros_leaks_and_a_boolean_one_is_noted(tokenizer):
     }
     report = audit(packed(lambda b: b["attention_mask"] == 0), tokenizer)
     assert not report.codes and "eager attention" in str(report)
+
+
+def test_a_large_mask_is_freed_once_its_batch_is_read(tokenizer):
+    masks, alive = [], []
+
+    def remember(batch):
+        mask = batch["attention_mask"].copy()
+        alive.append(sum(reference() is not None for reference in masks))
+        masks.append(weakref.ref(mask))
+        return mask
+
+    assert not audit(packed(remember), tokenizer).codes
+    assert len(masks) > 50 and alive[-1] < 25  # a pass holds its first 16 batches, and 3 others
 
 
 def test_the_report_in_a_terminal_and_a_notebook(tokenizer):

@@ -11,6 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import batchlab
 from batchlab import Batches, audit
+from batchlab.auditing.untouched import IDLE_LOADER
 from batchlab.batch.arrays import as_arrays
 from families import examples, small_model
 from support import numbered, plain, random_lengths
@@ -116,14 +117,20 @@ def test_a_stateful_loader_that_is_about_to_resume_still_does(tokenizer):
     assert plain(resumed) == plain(running)
 
 
+def test_the_private_names_of_the_loaders_are_still_there():
+    assert DataLoader(ROWS)._iterator is IDLE_LOADER["_iterator"]
+    attributes = vars(StatefulDataLoader(ROWS))
+    assert {name: attributes[name] for name in IDLE_LOADER} == IDLE_LOADER
+
+
 def test_training_gives_the_same_losses(tokenizer):
-    unframed = "wrong-tokenizer"  # the ids are made up
+    made_up_ids = "wrong-tokenizer"
 
     def losses(look):
         model = small_model("bert", "classify", pad_token_id=0).train()
         collate = transformers.DataCollatorWithPadding(tokenizer)
         loader = DataLoader(examples("classify"), 2, shuffle=True, collate_fn=collate)
-        assert not look or audit(loader, tokenizer, model=model, ignore=unframed).ok
+        assert not look or audit(loader, tokenizer, model=model, ignore=made_up_ids).ok
         return batchlab.train_torch(model, loader, learning_rate=1e-3, epochs=2)
 
     assert losses(look=True) == losses(look=False)

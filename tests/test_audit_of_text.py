@@ -1,4 +1,4 @@
-"""The codes about tokens and targets, each beside its mended twin, through stock collators."""
+"""The codes about tokens and targets, each beside its corrected twin, through stock collators."""
 
 import copy
 import random
@@ -151,11 +151,11 @@ def entities(later, name="bert"):
     sentences = [[*text.split(), "Zanzibarville", "Harbour"] for text in QUESTIONS]
     encoded, labels = tokenizer(sentences, is_split_into_words=True), []
     for row, words in enumerate(sentences):
-        tags, owners = [0] * (len(words) - 2) + [1, 2], encoded.word_ids(row)
+        tags, word_ids = [0] * (len(words) - 2) + [1, 2], encoded.word_ids(row)
         labels.append(
             [
                 -100 if word is None else later(tags[word]) if word == before else tags[word]
-                for before, word in zip([None, *owners], owners, strict=False)
+                for before, word in zip([None, *word_ids], word_ids, strict=False)
             ]
         )
     columns = {**encoded, "labels": labels}
@@ -179,8 +179,8 @@ def t5_padded_with(label, width=None):
     return look("t5", pairs(), collator, ignore="padding-waste")
 
 
-def twins(run, sick, mended):
-    return lambda: run(sick), lambda: run(mended)
+def twins(run, faulty, corrected):
+    return lambda: run(faulty), lambda: run(corrected)
 
 
 def right_text():
@@ -246,7 +246,9 @@ TWINS = {
         "bert",
         "gpt2",
     ),
-    "wrong-tokenizer unframed": twins(lambda x: classified(add_special_tokens=x), False, True),
+    "wrong-tokenizer without special tokens": twins(
+        lambda x: classified(add_special_tokens=x), False, True
+    ),
     "split-entities": twins(entities, lambda tag: tag, lambda tag: -100),
     "split-entities by bytes": twins(
         lambda later: entities(later, "gpt2"), lambda tag: tag, lambda tag: tag and 2
@@ -273,9 +275,9 @@ TWINS = {
 
 @pytest.mark.parametrize("name", TWINS)
 def test_a_fault_gives_its_code_alone_and_its_twin_none(name):
-    sick, mended = (run() for run in TWINS[name])
-    assert (sick.codes, mended.codes) == ({name.split()[0]}, set()), (sick, mended)
-    assert sick.ok == name.startswith("prompt-in-loss")
+    faulty, corrected = (run() for run in TWINS[name])
+    assert (faulty.codes, corrected.codes) == ({name.split()[0]}, set()), (faulty, corrected)
+    assert faulty.ok == name.startswith("prompt-in-loss")
 
 
 def from_trl(folder, rows, **settings):
@@ -286,7 +288,8 @@ def from_trl(folder, rows, **settings):
     arguments = SFTConfig(folder, report_to="none", **options | settings)
     trainer = SFTTrainer(model, arguments, train_dataset=rows, processing_class=load("chat"))
     batches = trainer.get_train_dataloader()
-    return audit(batches, load("chat"), model=decoder("llama", "chat"))
+    # The trainer turns the cache off in each call.
+    return audit(batches, load("chat"), model=decoder("llama", "chat", use_cache=False))
 
 
 @pytest.mark.parametrize(
@@ -320,10 +323,12 @@ def test_trls_collator_on_several_packed_rows():
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_right_pipelines_pass_with_the_model(family):
-    model, options = decoder(family), {"return_flash_attn_kwargs": True, "return_seq_idx": True}
+    model = decoder(family, use_cache=False)
+    options = {"return_flash_attn_kwargs": True, "return_seq_idx": True}
     for collator in (flattening(), flattening(**options)):
         report = look("gpt2", texts(), collator, model=model)
-        assert not report.codes and "use_cache=False" in str(report), report
+        assert not report.codes and "packing-leak" not in str(report.unchecked), report
+        assert "use_cache=False" in str(look("gpt2", texts(), collator).unchecked)
     assert not prompts("left", model=model).codes
     rows = Dataset.from_dict(texts())
     for layout in ({}, {"layout": "packed", "row_length": 64}, {"layout": "flat"}):
@@ -371,8 +376,8 @@ def test_label_names_give_the_number_of_labels():
         look("bert", columns, DataCollatorWithPadding, label_names="abc")
 
 
-def test_cells_are_counted_once_and_the_lesson_suits_the_task():
+def test_positions_are_counted_once_and_the_lesson_suits_the_task():
     batch = pairs(padding=True, return_tensors="np")
     (finding,) = audit([batch], load("t5")).findings
-    assert finding.evidence.startswith(f"{(batch['labels'] == 0).sum():,} cells")
+    assert finding.evidence.startswith(f"{(batch['labels'] == 0).sum():,} padding positions")
     assert finding.lesson == "19"

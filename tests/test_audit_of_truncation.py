@@ -176,7 +176,7 @@ TARGETS_LOST = {
 
 
 @pytest.mark.parametrize("name", NO_TARGET_LOST)
-def test_a_pile_of_longest_rows_is_only_a_figure(name):
+def test_a_spike_of_longest_rows_is_only_a_figure(name):
     report = NO_TARGET_LOST[name]()
     assert "truncated" not in report.codes, report
     assert any("end at exactly" in figure for figure in report.figures), report

@@ -1,4 +1,4 @@
-"""The checks that run the model, each beside its mended twin."""
+"""The checks that run the model, each beside its corrected twin."""
 
 import copy
 import re
@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 import transformers
+from datasets import Dataset
 
 import batchlab
 from batchlab import Batches, audit
@@ -14,7 +15,7 @@ from families import LAYOUTS, PAD, examples, logits_alone, small_model, tasks_of
 from support import random_lengths
 
 TOKENS = SpecialTokens(PAD, pad_may_be_text=False, all=frozenset([PAD]))
-LEFT, PACKED = LAYOUTS["left"], LAYOUTS["packed"]
+LEFT, PACKED, FLAT = LAYOUTS["left"], LAYOUTS["packed"], LAYOUTS["flat"]
 LENGTHS = [n + 1 for n in random_lengths(24, 8)]
 
 
@@ -144,25 +145,31 @@ def test_multiple_choice_a_bare_body_and_an_encoder_decoder():
 
 def test_a_keras_model(tf):
     model = batchlab.load_keras_classifier(batchlab.TINY_BERT, 3)
-    assert look(model, batches_for("classify")[:1]).ok
+    report = look(model, batches_for("classify")[:1])
+    assert report.ok and "no gradient could be computed" in str(report.unchecked)
     assert "count from 0" in evidence(
         look(model, batches_for("classify", without("position_ids"), **LEFT)[:1])
     )
 
 
-def test_the_model_is_left_as_it_was():
-    model, batches = small_model("bert", "classify").train(), batches_for("classify")
+@pytest.mark.parametrize("layout", [{}, PACKED, FLAT])
+def test_the_model_is_left_as_it_was(layout):
+    model, batches = small_model("bert", "classify").train(), batches_for("classify", **layout)
     model.bert.embeddings.eval()
+    model.bert.pooler.requires_grad_(False)
     batchlab.torch_loss(model, batches[0]).backward()
 
     def state():
         gradients = [weight.grad for weight in model.parameters()]
-        return copy.deepcopy([model.state_dict(), gradients, [m.training for m in model.modules()]])
+        modes = [part.training for part in model.modules()]
+        trained = [weight.requires_grad for weight in model.parameters()]
+        return copy.deepcopy([model.state_dict(), gradients, modes, trained, torch.get_rng_state()])
 
-    before = state()
+    before, config = state(), repr(vars(model.config))
     assert look(model, batches).ok
     torch.testing.assert_close(state(), before, atol=0, rtol=0)
-    assert not any(part._forward_hooks for part in model.modules())
+    assert repr(vars(model.config)) == config
+    assert not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
 def test_the_head_gives_num_labels_and_a_model_that_cannot_run_is_named():
@@ -174,3 +181,106 @@ def test_the_head_gives_num_labels_and_a_model_that_cannot_run_is_named():
         audit(beyond, TOKENS, model=model, ignore="token-range")
     with pytest.raises(ValueError, match="Give the model itself"):
         look(model.config, beyond)
+
+
+def flattened(**options):
+    collate = transformers.DataCollatorWithFlattening(**options)
+    rows = list(examples("causal_lm", LENGTHS))
+    return [collate(rows[start : start + 4]) for start in range(0, 8, 4)]
+
+
+def small_lfm2(**options):
+    """Its convolution reads the example before, which moves the output very little."""
+    settings = {"initializer_range": 0.02, "layer_types": ["conv", "full_attention"]}
+    return small_model("lfm2", "causal_lm", num_key_value_heads=1, **settings | options)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "smollm3"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_flattened_row_leaks_until_the_cache_is_off(family, dtype):
+    model = small_model(family, "causal_lm", num_key_value_heads=1).to(dtype)
+    cause = evidence(look(model, flattened()))
+    assert "use_cache = False" in cause and "the model itself" not in cause
+    assert model.config.use_cache
+    assert not look(model, [batch | {"use_cache": False} for batch in flattened()]).codes
+    model.config.use_cache = False
+    assert not look(model, flattened()).codes
+
+
+def test_the_model_receives_the_boundaries_that_its_kernels_may_need():
+    model, calls = small_model("llama", "causal_lm", use_cache=False), []
+    model.register_forward_pre_hook(lambda _, __, named: calls.append(named), with_kwargs=True)
+    batch, _ = flattened(return_flash_attn_kwargs=True, return_seq_idx=True)
+    assert not look(model, [batch]).codes
+    received = next(named for named in calls if "seq_idx" in named)
+    for name in batch.keys() - {"labels"}:
+        torch.testing.assert_close(received[name], batch[name], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_a_small_leak_in_the_model_is_not_blamed_on_the_cache(use_cache):
+    model = small_lfm2(use_cache=use_cache)
+    assert "the model itself" in evidence(look(model, flattened()))
+    assert not look(model, batches_for("causal_lm")).codes
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_the_gradient_shows_a_leak_that_is_smaller_than_rounding(dtype):
+    found = evidence(look(small_lfm2(use_cache=False).to(dtype).requires_grad_(False), flattened()))
+    assert found.startswith("The gradient shows") or dtype == torch.float32
+    model = small_model("bert", "tag", initializer_range=0.02).to(dtype)
+    assert not look(model, batches_for("tag")).codes
+    found = evidence(look(model, batches_for("tag", without("attention_mask"))))
+    assert "no attention mask" in found
+    assert found.startswith("The gradient shows") or dtype == torch.float32
+
+
+def test_an_overflow_is_not_taken_for_a_leak():
+    model, batches = small_model("bert", "tag"), batches_for("tag")
+
+    def overflow_backward(_layer, _inputs, output):
+        if output.requires_grad:
+            output.register_hook(lambda gradient: gradient * torch.inf)
+
+    model.bert.embeddings.register_forward_hook(overflow_backward)
+    report = look(model, batches)
+    assert not report.codes and "as small as rounding errors" in str(report.unchecked)
+    model.bert.embeddings.LayerNorm.weight.data[0] = torch.inf
+    with pytest.raises(ValueError, match="NaN or infinite even for one example"):
+        look(model, batches)
+
+
+def test_a_flat_batch_that_is_padded_again_is_not_said_to_be_checked():
+    report = look(small_lfm2(), batches_for("causal_lm", **FLAT))
+    assert not report.codes and "padded again" in str(report.unchecked)
+    assert "differ by at most" not in str(report)
+
+
+def test_a_model_that_a_short_example_would_change_is_not_run():
+    model = small_model("big_bird", "tag", attention_type="block_sparse")
+    assert "short inputs would change" in str(look(model, batches_for("tag")).unchecked)
+    assert model.bert.attention_type == "block_sparse"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_question_answering(layout):
+    model = transformers.BertForQuestionAnswering(small_model("bert", "tag", num_labels=2).config)
+
+    def spans(past_the_end=0):
+        columns = {
+            "input_ids": examples("tag", LENGTHS)["input_ids"][:],
+            "start_positions": [length // 2 for length in LENGTHS],
+            "end_positions": [length - 1 for length in LENGTHS],
+        }
+        options = {"pad_id": PAD, "model": model, "batch_size": 4, **LAYOUTS[layout]}
+        batches = Batches(Dataset.from_dict(columns), **options)
+        return [x | {"end_positions": x["end_positions"] + past_the_end} for x in batches]
+
+    report = look(model, spans())
+    assert not report.codes and "differ by at most" in str(report), report
+    assert "batch-changes-output" not in str(report.unchecked)
+    assert look(model, spans(past_the_end=1)).codes == {"truncated"}
+    unlabelled = map(without("start_positions"), map(without("end_positions"), spans()))
+    assert not look(model, list(unlabelled)).codes
+    all_ones = list(map(with_mask(lambda batch: batch["input_ids"] * 0 + 1), spans()))
+    assert "batch-changes-output" in look(model, all_ones).codes

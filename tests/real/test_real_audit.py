@@ -62,8 +62,8 @@ def test_no_false_alarm(name, tf):
         report = batchlab.audit(pipeline, tokenizer, **options)
         assert not report.codes, f"{way}: {report}"
         # A limit of 128 does cut most of WikiText's paragraphs, and windows have one length.
-        piled_up = any("end at exactly" in figure for figure in report.figures)
-        assert piled_up == (name == "prose"), f"{way}: {report}"
+        has_spike = any("end at exactly" in figure for figure in report.figures)
+        assert has_spike == (name == "prose"), f"{way}: {report}"
     if classes and classes > 2:  # with one label, the model would be a regression
         assert batchlab.audit(shuffled, tokenizer, num_labels=classes - 1).codes == {"label-range"}
 
@@ -144,10 +144,11 @@ def test_cut_texts_are_told_from_windows(problems, count, limit):
         assert codes([ids[:limit] for ids in texts]) == {"truncated"}
 
 
-def test_a_model_that_magnifies_rounding(problems):
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_model_that_magnifies_rounding(problems, dtype):
     checkpoint = "EleutherAI/pythia-14m"
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint, pad_token="<|endoftext|>")
-    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype)
     ids = tokenizer([text + tokenizer.eos_token for text in problems["answer"][:8]])["input_ids"]
     rows = Dataset.from_dict({"input_ids": ids, "labels": ids})
     for options in ({}, {"layout": "flat"}, {"padding_side": "left"}):

@@ -6,35 +6,15 @@ from typing import Any
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.auditing.cell_faults import CELL_FAULTS
+from batchlab.auditing.checks import FAULTS, run_checks
 from batchlab.auditing.expectations import Expectations
-from batchlab.auditing.model_faults import MODEL_FAULTS
-from batchlab.auditing.order_faults import ORDER_FAULTS
-from batchlab.auditing.packing_faults import PACKING_FAULTS
-from batchlab.auditing.pass_faults import NO_BATCH_FAULTS, PASS_FAULTS
-from batchlab.auditing.reading import Reader
+from batchlab.auditing.reader import Reader
+from batchlab.auditing.reading import Pass, Reading
 from batchlab.auditing.report import Report
-from batchlab.auditing.summary import Pass, Reading
-from batchlab.auditing.target_faults import TARGET_FAULTS
-from batchlab.auditing.token_faults import FATAL_FAULTS, TOKEN_FAULTS
 from batchlab.auditing.untouched import untouched
 from batchlab.frameworks.adapters import source_of
-from batchlab.frameworks.keras_forward import is_keras
-from batchlab.models.traits import traits_of
-from batchlab.tasks import UNKNOWN, task_named
-
-BATCH_FAULTS = [
-    *FATAL_FAULTS,
-    *TOKEN_FAULTS,
-    *CELL_FAULTS,
-    *PACKING_FAULTS,
-    *TARGET_FAULTS,
-    *MODEL_FAULTS,
-    *ORDER_FAULTS,
-    *PASS_FAULTS,
-]
-FAULTS = {fault.code: fault for fault in (*NO_BATCH_FAULTS, *BATCH_FAULTS)}
-FATAL = {fault.code for fault in FATAL_FAULTS}
+from batchlab.models.traits import Traits
+from batchlab.tasks import UNKNOWN, Task, task_named
 
 
 def audit(
@@ -50,70 +30,96 @@ def audit(
     ignore: Collection[str] = (),
     max_examples: int = 10_000,
 ) -> Report:
-    """Read up to two passes of `max_examples` from any iterable of batches, or function giving one.
+    """Read two passes over a pipeline, and report the faults that would raise no error.
 
-    A few batches go through `model`, and then each example alone. `validation` is checked for rows
-    that training has too. With `training=False`, neither the order nor fixed masks are judged.
-    `label_names` gives `num_labels`, and shows which tags begin an entity.
-    `report.codes` is the set of faults found, apart from those in `ignore`.
+    The pipeline, the model and the random state are left as they were.
+
+    Args:
+        batches: A `DataLoader`, a `tf.data.Dataset`, `Batches`, any other iterable of batches, or
+            a function that returns one.
+        tokenizer: From transformers or keras-hub.
+        model: If given, a few batches are run through it, to check that each example's output is
+            the same as when it is run alone. Its head also gives `task` and `num_labels`.
+        task: Such as `"classify"` or `"causal_lm"`. By default it is inferred from the labels.
+            Prompts have no labels, so they need `"generate"`.
+        validation: Batches that should share no examples with `batches`.
+        num_labels: The number of classes or tags.
+        label_names: Their names, in order. They give `num_labels`, and show which tags begin an
+            entity.
+        training: If False, a fixed order and fixed masked-LM targets are not faults.
+        ignore: The codes of faults not to look for.
+        max_examples: The most examples to read in each pass.
+
+    Returns:
+        A report that prints each fault with its evidence and remedy. `.ok` is True if nothing is
+        wrong, `.codes` is the set of faults found, and `.unchecked` lists the checks not made.
+
+    Raises:
+        ValueError: If the batches cannot be read, or the model cannot run them.
+
+    Example:
+        >>> import batchlab, transformers
+        >>> tokenizer = transformers.AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> batch = tokenizer(["a good film", "a bad one!"], padding=True, return_tensors="np")
+        >>> batchlab.audit([batch], tokenizer).ok
+        True
+        >>> batchlab.audit([{"input_ids": batch["input_ids"]}], tokenizer).codes
+        {'missing-mask'}
     """
-    ignored = [
-        one_of("A code", x, FAULTS) for x in ([ignore] if isinstance(ignore, str) else ignore)
-    ]
-    record = task_named(task)
-    of_source = task_named(getattr(source_of(batches), "task", None))
-    # A few batches cannot show these tasks. The others are inferred, with the help of num_labels.
-    if of_source.prompts or of_source.has_decoder_labels or of_source.label == "multi-hot":
-        record = record or of_source
-    if model is not None and not is_keras(model):
-        traits = traits_of(model)
-        traits.require_weights()
-        record = record or (traits.tasks[0] if len(traits.tasks) == 1 else UNKNOWN)
-        num_labels = traits.num_labels if num_labels is None else num_labels
+    codes = [ignore] if isinstance(ignore, str) else ignore
+    ignored = [one_of("A code", code, FAULTS) for code in codes]
     if label_names is not None:
         if isinstance(label_names, str) or not all(isinstance(x, str) for x in label_names):
             raise ValueError(
                 "label_names is not a list of names. Give one for each label, in order."
             )
         label_names = list(label_names)
-        num_labels = len(label_names) if num_labels is None else num_labels
+    expected = Expectations(tokenizer, model, label_names)
+    if traits := expected.traits:
+        traits.require_weights()
+        num_labels = traits.num_labels if num_labels is None else num_labels
+    if num_labels is None and label_names is not None:
+        num_labels = len(label_names)
     if num_labels is not None:
         whole_number("num_labels", num_labels, 1)
-    limit = whole_number("max_examples", max_examples, 1)
-    expected = Expectations(tokenizer, model, label_names)
-    reader = Reader(expected, record, num_labels, limit)
-    wanted = [fault.find for fault in BATCH_FAULTS if fault.code not in ignored]
-    checks = [find for find in wanted if hasattr(find, "measure")]
-    training = training and not record.prompts
+    known_task = task_named(task) or _task_of_source(batches) or _task_of_head(traits)
+    reader = Reader(expected, known_task, num_labels, whole_number("max_examples", max_examples, 1))
+    training = training and not known_task.prompts
+
     with untouched(batches) as training_copy, untouched(validation) as validation_copy:
-        first, second = reader.two_passes(training_copy, checks)
-        held_out = None if validation is None else reader.one_pass(validation_copy)
+        first = reader.read_pass(training_copy)
+        second = reader.read_pass(training_copy, epoch=1) if first.views else Pass()
+        held_out = None if validation is None else reader.read_pass(validation_copy)
         report = Report(first.framework, f"Read {first.describe()}, then {second.describe()}.")
-        reading = Reading(
-            first, second, held_out, training, reader.task, num_labels, expected, report
+        run_checks(
+            Reading(first, second, held_out, training, reader.task, num_labels, expected, report),
+            ignored,
         )
-        for fault in BATCH_FAULTS if first.batches else NO_BATCH_FAULTS:
-            if fault.code in ignored:
-                reading.skip(f"{fault.code}, as it is in ignore")
-            elif model is not None and fault in MODEL_FAULTS and report.codes & FATAL:
-                reading.skip(f"{fault.code}, as the model cannot run these batches")
-            elif evidence := fault.find(reading):
-                report.add(fault, evidence, reader.task.name)
-    if first.batches:
+    if first.views:
         report.figures += _figures(first)
-    else:
-        reading.skip("everything else, as there is no batch to look at")
     return report
 
 
+def _task_of_source(batches: Any) -> Task:
+    """The task of our own `Batches`, if a few batches might not show it."""
+    task = task_named(getattr(source_of(batches), "task", None))
+    hard_to_infer = task.prompts or task.has_decoder_labels or task.label == "multi-hot"
+    return task if hard_to_infer else UNKNOWN
+
+
+def _task_of_head(traits: Traits | None) -> Task:
+    return traits.tasks[0] if traits and len(traits.tasks) == 1 else UNKNOWN
+
+
 def _figures(first: Pass) -> list[str]:
-    lengths = np.concatenate([batch.lengths for batch in first.batches])
-    cells = sum(batch.cells for batch in first.batches)
-    size = max(1, round(len(lengths) / len(first.batches)))
-    bucketed = np.sort(lengths)[::-1][::size].repeat(size)[: len(lengths)].sum()
-    lines = [f"{lengths.sum() / cells:.0%} of the cells are real tokens."]
-    if not any(batch.packed or batch.choices > 1 for batch in first.batches):
-        lines[0] += f" Bucketing would save up to {max(0, 1 - bucketed / cells):.0%} of the cells."
+    lengths, positions = first.lengths, sum(view.ids.size for view in first.views)
+    lines = [f"{lengths.sum() / positions:.0%} of the positions are real tokens."]
+    if not any(view.packed or view.choices > 1 for view in first.views):
+        batch_size = max(1, round(len(lengths) / len(first.views)))
+        widths_if_sorted = np.sort(lengths)[::-1][::batch_size]
+        saving = 1 - widths_if_sorted.repeat(batch_size)[: len(lengths)].sum() / positions
+        lines[0] += f" Bucketing would save up to {max(0, saving):.0%} of the positions."
     if first.finite:
-        lines.append(f"{len(lengths) - len(set(first.keys)):,} examples duplicate an earlier one.")
+        duplicates = len(lengths) - len(set(first.hashes))
+        lines.append(f"{duplicates:,} examples duplicate an earlier one.")
     return lines

@@ -10,16 +10,16 @@ from batchlab.batch.special_tokens import token_name
 from batchlab.encoding.turns import learn_frame, render
 from batchlab.frameworks.keras_forward import is_keras
 from batchlab.models.probe import Probe
-from batchlab.models.traits import Traits, traits_of
+from batchlab.models.traits import Traits, traits_of, unwrapped
 
-NO_LIMIT = 10**7  # transformers writes a huge model_max_length where there is none
+VERY_LARGE_LENGTH = 10**7  # transformers writes a huge model_max_length where there is no limit
 
 
 class ChatTokens(NamedTuple):
-    header: list[int]  # what opens an assistant's turn
-    ends: frozenset[int]  # what closes one
-    opening: list[int]  # what starts a conversation and no later turn, if anything does
-    first: int
+    header: list[int]  # the tokens that start an assistant's turn
+    ends: frozenset[int]  # the tokens that end one
+    opening: list[int]  # the tokens that start a conversation and no later turn, if there are any
+    first: int  # the first token of a conversation
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,10 @@ class Expectations:
 
     @cached_property
     def traits(self) -> Traits | None:
-        return None if self.model is None or is_keras(self.model) else traits_of(self.model)
+        """Unwrapped: DDP would wait for a backward pass, and compiled code ignores hooks."""
+        return (
+            None if self.model is None or is_keras(self.model) else traits_of(unwrapped(self.model))
+        )
 
     @cached_property
     def start(self) -> int | None:
@@ -44,12 +47,12 @@ class Expectations:
 
     @cached_property
     def ends(self) -> list[int]:
-        """The tokens at which writing stops."""
+        """The tokens at which generation stops."""
         return [n for n in {self.end, *(self.chat.ends if self.chat else ())} if n is not None]
 
     @cached_property
-    def frame(self) -> tuple[list[int], list[int]]:
-        """The ids that the tokenizer puts before a text, and those after it."""
+    def added_tokens(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer adds before a text, and those after it."""
         if not self._from_transformers:
             cls, sep = self._token("cls"), self._token("sep")
             return ([], []) if cls is None or sep is None else ([cls], [sep])
@@ -65,9 +68,9 @@ class Expectations:
         if not getattr(self.tokenizer, "chat_template", None):
             return None
         with contextlib.suppress(ValueError):
-            frame = learn_frame(self.tokenizer)
-            ends = frozenset(self._ids(closing)[-1] for closing in frame.closings)
-            header = self._ids(min(frame.openings, key=len).strip())
+            turn_marks = learn_frame(self.tokenizer)
+            ends = frozenset(self._ids(closing)[-1] for closing in turn_marks.closings)
+            header = self._ids(min(turn_marks.openings, key=len).strip())
             turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
             ids = self._ids(render(turns, self.tokenizer))
             recurs = any(ids[at : at + 2] == ids[:2] for at in range(1, len(ids)))
@@ -82,39 +85,41 @@ class Expectations:
             sizes["the tokenizer"] = len(self.tokenizer)
         elif hasattr(self.tokenizer, "vocabulary_size"):
             sizes["the tokenizer"] = self.tokenizer.vocabulary_size()
-        return min(((size, owner) for owner, size in sizes.items() if size), default=None)
+        return min(((size, source) for source, size in sizes.items() if size), default=None)
 
     @cached_property
-    def longest(self) -> tuple[int, str] | None:
+    def max_length(self) -> tuple[int, str] | None:
         """The most tokens in a row, and what says so. The model overrules the tokenizer."""
         if self.model is None:
-            limit = getattr(self.tokenizer, "model_max_length", NO_LIMIT)
-            return (limit, "the tokenizer's model_max_length") if limit < NO_LIMIT else None
+            limit = getattr(self.tokenizer, "model_max_length", VERY_LARGE_LENGTH)
+            return (
+                (limit, "the tokenizer's model_max_length") if limit < VERY_LARGE_LENGTH else None
+            )
         limits = (
             self.traits and Probe(self.traits).max_length,
             self._setting("max_position_embeddings"),
             self._setting("max_sequence_length"),
         )
-        return next(((n, "the model's limit") for n in limits if n and n > 0), None)
+        return next(((n, "the model's maximum length") for n in limits if n and n > 0), None)
 
     @cached_property
     def continues_word(self) -> Any:
-        """A function: is the token with this id a later piece of its word?"""
+        """A function: is the token with this id a later subword of its word?"""
         marker = ""
         if self._from_transformers:
             marker = self.tokenizer.tokenize("a the")[-1].removesuffix("the")
 
         @cache
-        def continues(number: int) -> bool:
-            if not self.vocabulary or not 0 <= number < self.vocabulary[0]:
+        def continues(token_id: int) -> bool:
+            if not self.vocabulary or not 0 <= token_id < self.vocabulary[0]:
                 return False
-            piece = self.name(number)
+            piece = self.name(token_id)
             return piece[0].isalnum() and piece[0] != marker if marker else piece.startswith("##")
 
         return continues
 
-    def name(self, number: int) -> str:
-        return token_name(self.tokenizer, number)
+    def name(self, token_id: int) -> str:
+        return token_name(self.tokenizer, token_id)
 
     @property
     def _from_transformers(self) -> bool:
@@ -125,7 +130,7 @@ class Expectations:
 
     def _token(self, *names: str) -> int | None:
         found = (getattr(self.tokenizer, f"{name}_token_id", None) for name in names)
-        return next((number for number in found if number is not None), None)
+        return next((token_id for token_id in found if token_id is not None), None)
 
     def _setting(self, name: str) -> Any:
         if self.traits:

@@ -2,54 +2,75 @@
 
 import numpy as np
 
-from batchlab.auditing.report import Fault
-from batchlab.auditing.summary import Pass, Reading, Summary
+from batchlab.auditing.counting import joined
+from batchlab.auditing.fault import fault
+from batchlab.auditing.label_faults import whole_number_labels
+from batchlab.auditing.reading import Pass, Reading
 
 FEWEST_EXAMPLES = 8  # below this, two shuffles may well agree by chance
+SHUFFLES = 20
 _FROZEN = "frozen-order, frozen-batches and frozen-masks"
 
 
-def _sorted_labels(reading: Reading) -> str | None:
-    classes = [batch.classes for batch in reading.first.batches if batch.classes is not None]
-    if not classes or not reading.training:
+@fault(
+    "sorted-labels",
+    lesson="03",
+    in_torch="Use shuffle=True. For a stream, shuffle the files once and enlarge the buffer.",
+    in_tensorflow="Make the shuffle buffer as large as the data, or shuffle the file once.",
+)
+def sorted_labels(reading: Reading) -> str | None:
+    by_batch = [x for x in map(whole_number_labels, reading.views) if x is not None]
+    if not by_batch or not reading.training:
         return None
-    sizes = np.array([len(labels) for labels in classes])
-    names, labels = np.unique(np.concatenate(classes), return_inverse=True)
-    if len(names) == 1 and not reading.first.ended and len(labels) >= 1000:
+    sizes = np.array([len(labels) for labels in by_batch])
+    classes, labels = np.unique(joined(by_batch), return_inverse=True)
+    if len(classes) == 1 and not reading.first.ended and len(labels) >= 1000:
         return f"The first {len(labels):,} examples all have one label."
-    if len(names) == 1 or len(classes) != len(reading.first.batches) or (sizes > 1).sum() < 2:
+    if len(classes) == 1 or len(by_batch) != len(reading.views) or (sizes > 1).sum() < 2:
         reading.skip("sorted-labels, which needs several classes, rows and batches")
         return None
-    offsets = np.repeat(np.arange(len(sizes)), sizes) * len(names)
+    batch_numbers = np.repeat(np.arange(len(sizes)), sizes)
 
     def agreement(labels: np.ndarray) -> float:
         """The chance that two rows of one batch have the same label."""
-        counts = np.unique(offsets + labels, return_counts=True)[1]
+        _, counts = np.unique(batch_numbers * len(classes) + labels, return_counts=True)
         return (counts * (counts - 1)).sum() / (sizes * (sizes - 1)).sum()
 
-    # Labels are dealt again among rows of like length, so that bucketing is not blamed.
-    lengths = np.concatenate([batch.lengths for batch in reading.first.batches])
-    bands, random = np.floor(np.log1p(lengths) * 30), np.random.RandomState(0)
-    back = np.argsort(np.argsort(bands, kind="stable"))
-    deals = (labels[np.argsort(bands + random.rand(len(bands)))][back] for _ in range(20))
-    by_chance = [agreement(deal) for deal in deals]
-    found, fair = agreement(labels), np.mean(by_chance)
-    far_less_mixed = 1 - found < 0.75 * (1 - fair) or found > 3 * fair
-    if not (far_less_mixed and found > fair + 5 * np.std(by_chance)):
+    # The labels are shuffled among rows of similar length, so that bucketing is not blamed.
+    buckets, random = np.floor(np.log1p(reading.first.lengths) * 30), np.random.RandomState(0)
+    ranks = np.argsort(np.argsort(buckets, kind="stable"))
+    orders = (np.argsort(buckets + random.rand(len(buckets)))[ranks] for _ in range(SHUFFLES))
+    by_chance = [agreement(labels[order]) for order in orders]
+    found, shuffled = agreement(labels), np.mean(by_chance)
+    far_less_mixed = 1 - found < 0.75 * (1 - shuffled) or found > 3 * shuffled
+    if not (far_less_mixed and found > shuffled + 5 * np.std(by_chance)):
         return None
-    evidence = f"Two rows of a batch share their label {found:.0%} of the time; shuffled, "
-    return f"{evidence}they would {fair:.0%} of the time."
+    return (
+        f"Two rows of a batch share their label {found:.0%} of the time; shuffled, they would "
+        f"{shuffled:.0%} of the time."
+    )
 
 
-def _frozen_masks(reading: Reading) -> str | None:
-    previous: dict[int, int] = {}
+@fault(
+    "frozen-masks",
+    lesson="07",
+    in_torch="Mask in the collator, not in Dataset.map, and do not reseed it for each pass.",
+    in_tensorflow="Mask after .cache(), with new random numbers in each pass.",
+)
+def frozen_masks(reading: Reading) -> str | None:
+    passes = _several_epochs(reading)
+    if not reading.task.masks_tokens:
+        return None
+    previous: dict[int, bytes] = {}
     same = []
-    for batch in _several_epochs(reading):
-        for key, positions in zip(batch.keys, batch.masks, strict=False):
-            if positions is not None:
-                if key in previous:
-                    same.append(previous[key] == positions)
-                previous[key] = positions
+    for read in passes:
+        for view, hashes in zip(read.views, read.batch_hashes, strict=True):
+            for example, masked in zip(hashes, view.by_example(view.labelled), strict=False):
+                if not masked.any():
+                    continue
+                if example in previous:
+                    same.append(previous[example] == masked.tobytes())
+                previous[example] = masked.tobytes()
     if len(same) >= 4 and np.mean(same) > 0.75:
         return f"{sum(same):,} of {len(same):,} rows came back masked in the same positions."
     if previous and len(same) < 4:
@@ -57,94 +78,76 @@ def _frozen_masks(reading: Reading) -> str | None:
     return None
 
 
-def _frozen_order(reading: Reading) -> str | None:
-    if not _enough_batches(reading):
+@fault(
+    "frozen-order",
+    lesson="03",
+    in_torch="Use shuffle=True, do not reseed for each pass, and do not keep batches in a list.",
+    in_tensorflow="Put .shuffle(n) after .cache(), and leave reshuffle_each_iteration on.",
+)
+def frozen_order(reading: Reading) -> str | None:
+    if not _batches_to_compare(reading):
         return None
-    keys = reading.first.keys
-    if _holds_epochs(reading.first):
-        periods = (p for p in range(1, len(keys) - FEWEST_EXAMPLES) if keys[p] == keys[0])
-        frozen = any(keys[period:] == keys[:-period] for period in periods)
+    order = reading.first.hashes
+    if _holds_several_epochs(reading.first):
+        periods = (n for n in range(1, len(order) - FEWEST_EXAMPLES) if order[n] == order[0])
+        frozen = any(order[period:] == order[:-period] for period in periods)
     else:
-        frozen = keys == reading.second.keys
-    return f"Two epochs gave {len(set(keys)):,} examples in the same order." if frozen else None
+        frozen = order == reading.second.hashes
+    return f"Two epochs gave {len(set(order)):,} examples in the same order." if frozen else None
 
 
-def _frozen_batches(reading: Reading) -> str | None:
-    if not _enough_batches(reading) or _frozen_order(reading):
+@fault(
+    "frozen-batches",
+    lesson="03",
+    in_torch="Shuffle the rows before they are grouped; for buckets, make new ones in each epoch.",
+    in_tensorflow="Put .shuffle(n) before the step that batches.",
+)
+def frozen_batches(reading: Reading) -> str | None:
+    if frozen_order.find(reading):
         return None
-    seen: set[int] = set()
-    groups: set[frozenset[int]] = set()
-    same, left = [], 3 * len(set(reading.first.keys))  # in the long run, batches recur by chance
-    for batch in _several_epochs(reading):
-        group = frozenset(batch.keys)
-        if len(group) > 1 and group <= seen:
-            same.append(group in groups)
-        seen |= group
-        groups.add(group)
-        if (left := left - len(batch.keys)) < 0:
+    seen_examples: set[int] = set()
+    seen_batches: set[frozenset[int]] = set()
+    same = []
+    remaining = 3 * len(set(reading.first.hashes))  # over more epochs, batches recur by chance
+    for hashes in _batches_to_compare(reading):
+        members = frozenset(hashes)
+        if len(members) > 1 and members <= seen_examples:
+            same.append(members in seen_batches)
+        seen_examples |= members
+        seen_batches.add(members)
+        remaining -= len(hashes)
+        if remaining < 0:
             break
     evidence = f"{sum(same):,} of {len(same):,} batches came back with the same members."
     return evidence if len(same) >= 2 and np.mean(same) > 0.9 else None
 
 
-def _holds_epochs(first: Pass) -> bool:
+def _holds_several_epochs(first: Pass) -> bool:
     """An endless pipeline may go through its data several times in one pass."""
-    return not first.finite and len(first.keys) >= 1.5 * len(set(first.keys))
+    return not first.finite and len(first.hashes) >= 1.5 * len(set(first.hashes))
 
 
-def _several_epochs(reading: Reading) -> list[Summary]:
-    """The batches of at least two epochs, or none."""
+def _several_epochs(reading: Reading) -> list[Pass]:
+    """Passes that hold at least two epochs together, or none."""
     first, second = reading.first, reading.second
     if not reading.training:
         reading.skip(f"sorted-labels, {_FROZEN}, as training=False")
-    elif _holds_epochs(first):
-        return first.batches
-    elif not second.batches:
+    elif _holds_several_epochs(first):
+        return [first]
+    elif not second.views:
         reading.skip(f"{_FROZEN}, which need a second pass")
-    elif not first.finite and (first.remade or second.continues):
+    elif not first.finite and (first.from_function or second.continues):
         reading.skip(f"{_FROZEN}, as no second epoch came within max_examples")
     else:
-        return reading.batches
+        return [first, second]
     return []
 
 
-def _enough_batches(reading: Reading) -> bool:
-    if not (stream := _several_epochs(reading)):
-        return False
-    distinct = len(set(reading.first.keys))
-    if distinct < FEWEST_EXAMPLES or distinct <= max(len(batch.keys) for batch in stream):
+def _batches_to_compare(reading: Reading) -> list[list[int]]:
+    """The examples' hashes in each batch of several epochs, or nothing if there are too few."""
+    batches = [hashes for read in _several_epochs(reading) for hashes in read.batch_hashes]
+    distinct = len(set(reading.first.hashes))
+    if batches and (distinct < FEWEST_EXAMPLES or distinct <= max(map(len, batches))):
         reading.skip("frozen-order and frozen-batches, which need more batches")
-        return False
-    return True
-
-
-ORDER_FAULTS = [
-    Fault(
-        "sorted-labels",
-        "03",
-        _sorted_labels,
-        "Use shuffle=True. For a stream, shuffle the files once and enlarge the buffer.",
-        "Make the shuffle buffer as large as the data, or shuffle the file once.",
-    ),
-    Fault(
-        "frozen-masks",
-        "07",
-        _frozen_masks,
-        "Mask in the collator, not in Dataset.map, and do not reseed it for each pass.",
-        "Mask after .cache(), with new random numbers in each pass.",
-    ),
-    Fault(
-        "frozen-order",
-        "03",
-        _frozen_order,
-        "Use shuffle=True, do not reseed for each pass, and do not keep batches in a list.",
-        "Put .shuffle(n) after .cache(), and leave reshuffle_each_iteration on.",
-    ),
-    Fault(
-        "frozen-batches",
-        "03",
-        _frozen_batches,
-        "Shuffle the rows before they are grouped; for buckets, plan each epoch afresh.",
-        "Put .shuffle(n) before the step that batches.",
-    ),
-]
+        return []
+    return batches

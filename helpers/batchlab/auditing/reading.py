@@ -1,98 +1,87 @@
-"""Taking passes over whatever the user has."""
+"""What the audit has read, which is all that a fault's function receives."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain, islice
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from batchlab.auditing.expectations import Expectations
-from batchlab.auditing.measuring import Measured
-from batchlab.auditing.summary import Pass, summarise
-from batchlab.auditing.untouched import loader_parts
-from batchlab.batch.arrays import as_arrays
-from batchlab.batch.sequences import with_task
-from batchlab.batch.special_tokens import special_tokens
-from batchlab.batch.task_inference import recognize_text_labels, task_of_batches
-from batchlab.batch.view import View, view_of
+from batchlab.auditing.report import Report
+from batchlab.batch.view import View
+from batchlab.plurals import counted
 from batchlab.tasks import Task
 
-BATCHES_FOR_THE_TASK, BATCHES_KEPT = 16, 3
+
+@dataclass
+class Pass:
+    views: list[View] = field(default_factory=list)  # every batch, without its large arrays
+    batch_hashes: list[list[int]] = field(default_factory=list)  # of each example of each batch
+    for_model: list[View] = field(default_factory=list)  # a few complete batches
+    framework: str = "torch"
+    ended: bool = False
+    finite: bool = False  # it ended, or its length says that it will
+    from_function: bool = False  # a function made it, perhaps from a fixed seed
+    continues: bool = False  # it used the same iterator as the pass before
+    unbatched_shape: tuple[int, ...] | None = None
+
+    @property
+    def hashes(self) -> list[int]:
+        return [example for batch in self.batch_hashes for example in batch]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of each example. A multiple-choice question is as long as all its choices."""
+        return np.concatenate([_example_lengths(view) for view in self.views])
+
+    def describe(self) -> str:
+        if not self.views:
+            return "nothing"
+        examples = counted(len(self.hashes), "example")
+        batches = counted(len(self.views), "batch", "batches")
+        return f"{examples} in {batches} ({'to the end' if self.ended else 'up to the limit'})"
 
 
-class Reader:
-    """Unless `task` is given, the first batches decide it, once for every pass."""
+@dataclass
+class Reading:
+    first: Pass
+    second: Pass
+    validation: Pass | None
+    training: bool
+    task: Task
+    num_labels: int | None
+    expected: Expectations
+    report: Report
 
-    def __init__(
-        self, expected: Expectations, task: Task, num_labels: int | None, limit: int
-    ) -> None:
-        self.expected, self.task, self.num_labels, self.limit = expected, task, num_labels, limit
-        self.tokens = special_tokens(expected.tokenizer)
-        self._last_iterator: Iterator[Any] | None = None
+    @property
+    def model(self) -> Any:
+        return self.expected.model
 
-    def two_passes(self, source: Any, checks: Sequence[Any]) -> tuple[Pass, Pass]:
-        first = self.one_pass(source, checks)
-        again = [check for check in checks if not isinstance(check, Measured)]
-        return first, self.one_pass(source, again, epoch=1) if first.batches else Pass()
+    @property
+    def views(self) -> list[View]:
+        """Of the first pass, in which each example counts once."""
+        return self.first.views
 
-    def one_pass(self, source: Any, checks: Sequence[Any] = (), epoch: int = 0) -> Pass:
-        remade = callable(source) and not isinstance(source, Iterable)
-        batches = source() if remade else source
-        if isinstance(batches, Mapping | str) or not isinstance(batches, Iterable):
-            raise ValueError(
-                f"audit reads an iterable of batches, and this is a {type(batches).__name__}. "
-                "Give a DataLoader, a tf.data.Dataset, Batches or a list; for one batch, [batch]."
-            )
-        result = Pass(remade=remade, continues=batches is self._last_iterator)
-        self._last_iterator = batches if isinstance(batches, Iterator) else None
-        if "tensorflow" in type(batches).__module__:
-            result.framework = "tensorflow"
-        for part in loader_parts(batches):
-            if hasattr(part, "set_epoch"):
-                part.set_epoch(epoch)
-        views = self._views(batches, result)
-        first = list(islice(views, BATCHES_FOR_THE_TASK))
-        if first and not self.task:
-            arrays = [view.arrays for view in first]
-            task = task_of_batches(arrays, self.tokens, self.num_labels)
-            self.task = recognize_text_labels(arrays, task, self.expected.end)
-        self._read(chain(first, views), checks, result)
-        with contextlib.suppress(TypeError):  # how Python and tf.data say "no known length"
-            result.finite = result.ended or len(batches) > 0  # type: ignore[arg-type]
-        return result
+    @property
+    def both_passes(self) -> list[View]:
+        return self.first.views + self.second.views
 
-    def _views(self, batches: Iterable[Any], result: Pass) -> Iterator[View]:
-        rows = 0
-        for number, batch in enumerate(batches):
-            arrays = as_arrays(batch)
-            features = batch[0] if isinstance(batch, tuple | list) else batch
-            ids = features.get("input_ids") if isinstance(features, Mapping) else features
-            if ids is None or "tensorflow" in str(type(ids)):
-                result.framework = "tensorflow"
-            if arrays["input_ids"].ndim == 1 and not number:
-                result.unbatched = arrays["input_ids"].shape
-                return
-            yield view_of(arrays, self.tokens, self.task)
-            if (rows := rows + len(arrays["input_ids"])) > self.limit and number:
-                return
-        result.ended = True
+    def count_positions(self, select: Callable[[View], np.ndarray], evidence: str) -> str | None:
+        """Evidence if `select` finds any position. Their number in one pass replaces its `{}`."""
+        counts = np.array([np.count_nonzero(select(view)) for view in self.both_passes])
+        if not counts.any():
+            return None
+        in_one_pass = counts[: len(self.views)].sum() or counts.sum()
+        found = evidence.format(f"{in_one_pass:,}")
+        return f"{found}. Batch {np.flatnonzero(counts)[0]} is the first to show it."
 
-    def _read(self, views: Iterable[View], checks: Sequence[Any], result: Pass) -> None:
-        examples = 0
-        for view in views:
-            view = with_task(view, self.task)
-            if (view.ids[:, :2] == self.tokens.opening).all(axis=1).any():
-                # A doubled start token has its own code, and starts no second example.
-                view = replace(view, tokens=self.tokens._replace(opening=None))
-            summary = summarise(view, checks, self.expected)
-            examples += len(summary.keys)
-            if examples > self.limit and result.batches:
-                result.ended = False
-                return
-            result.batches.append(summary)
-            # The more padding and neighbours an example has, the more a fault shows.
-            result.kept.append(view)
-            result.kept.sort(
-                key=lambda v: len(v.lengths) / len(v.ids) - v.real.mean(), reverse=True
-            )
-            del result.kept[BATCHES_KEPT:]
+    def skip(self, what: str) -> None:
+        """Lists a check as not made."""
+        if what not in self.report.unchecked:
+            self.report.unchecked.append(what)
+
+
+def _example_lengths(view: View) -> np.ndarray:
+    if not len(view.lengths):  # all padding
+        return np.zeros(1, int)
+    return np.add.reduceat(view.lengths, range(0, len(view.lengths), view.choices))

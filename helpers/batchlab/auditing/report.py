@@ -1,29 +1,19 @@
-"""What an audit looks for and what it found, for a terminal and for a notebook."""
+"""What an audit found, for a terminal and for a notebook."""
 
 import textwrap
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, NamedTuple
+
+from batchlab.auditing.fault import Fault
+from batchlab.plurals import counted
+from batchlab.tasks import Task
 
 NOT_WRONG = {"slow": " That is slow, but not wrong.", "warning": " That may be what you want."}
 
 
-class Fault(NamedTuple):
-    """`find` returns the evidence, or None. It may also note what it left unchecked."""
-
-    code: str
-    lesson: str
-    find: Callable[[Any], str | None]
-    in_torch: str
-    in_tensorflow: str
-    severity: str = "wrong"
-    task_lessons: tuple[tuple[str | None, str], ...] = ()  # where a task has a lesson of its own
-
-
 @dataclass(frozen=True)
 class Finding:
-    """`severity` is "wrong", "warning" if some want it so, or "slow" if only time is lost."""
+    """`severity` is "wrong", "warning" if it may be intended, or "slow" if only time is lost."""
 
     code: str
     evidence: str
@@ -51,14 +41,14 @@ class Report:
         """Nothing is wrong, though something may be slow, or worth a warning."""
         return all(finding.severity != "wrong" for finding in self.findings)
 
-    def add(self, fault: Fault, evidence: str, task: str | None) -> None:
+    def add(self, fault: Fault, evidence: str, task: Task) -> None:
         remedy = fault.in_tensorflow if self.framework == "tensorflow" else fault.in_torch
-        lesson = dict(fault.task_lessons).get(task, fault.lesson)
+        lesson = fault.lesson_for(task)
         self.findings.append(Finding(fault.code, evidence, remedy, lesson, fault.severity))
 
     def _parts(self) -> list[tuple[str, list[str]]]:
-        count = len(self.findings)
-        parts = [(f"{count or 'No'} fault{'s' * (count > 1)} found", [self.read])]
+        faults = counted(len(self.findings), "fault") if self.findings else "No fault"
+        parts = [(f"{faults} found", [self.read])]
         for found in self.findings:
             evidence = found.evidence + NOT_WRONG.get(found.severity, "")
             parts.append((found.code, [evidence, f"{found.remedy} See lesson {found.lesson}."]))
@@ -66,10 +56,11 @@ class Report:
         return [part for part in parts if part[1]]
 
     def __repr__(self) -> str:
-        indent = {"initial_indent": "  ", "subsequent_indent": "    ", "break_on_hyphens": False}
+        wrapper = textwrap.TextWrapper(
+            96, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+        )
         return "\n".join(
-            "\n".join([heading, *(textwrap.fill(line, 96, **indent) for line in lines)])  # type: ignore[arg-type]
-            for heading, lines in self._parts()
+            "\n".join([heading, *map(wrapper.fill, lines)]) for heading, lines in self._parts()
         )
 
     def _repr_html_(self) -> str:

@@ -2,220 +2,146 @@
 
 import numpy as np
 
-from batchlab.auditing.expectations import Expectations
-from batchlab.auditing.measuring import Figures, Measured, occurrences, per_example, share
-from batchlab.auditing.report import Fault
-from batchlab.auditing.summary import Reading
-from batchlab.auditing.truncation import TRUNCATED
+from batchlab.auditing.counting import joined, occurrences, per_example, share
+from batchlab.auditing.fault import fault
+from batchlab.auditing.reading import Reading
 from batchlab.batch.sequences import decoder_side
 from batchlab.batch.view import View
-from batchlab.models.probe import Probe
 
 UNKNOWN_SHARE = 0.05
 
 
-def _extreme_ids(view: View, _: Expectations) -> Figures:
-    ids = [view.ids, view.arrays.get("decoder_input_ids", view.ids)]
-    return min(part.min() for part in ids), max(part.max() for part in ids)
-
-
-def _token_range(reading: Reading, lowest: np.ndarray, highest: np.ndarray) -> str | None:
-    if lowest.min() < 0:
-        return f"The id {lowest.min()} occurs, and no token has a negative one."
+@fault(
+    "token-range",
+    lesson="01",
+    in_torch="Load the tokenizer and the model from one checkpoint. After adding tokens, call "
+    "model.resize_token_embeddings(len(tokenizer)). -100 belongs in labels alone.",
+    in_tensorflow="Load the tokenizer and the model from one preset, and pad the ids with the pad "
+    "id.",
+)
+def token_range(reading: Reading) -> str | None:
+    names = ("input_ids", "decoder_input_ids")
+    arrays = [view.arrays[name] for view in reading.views for name in names if name in view.arrays]
+    lowest, highest = min(x.min(initial=0) for x in arrays), max(x.max(initial=0) for x in arrays)
+    if lowest < 0:
+        return f"The id {lowest} occurs, and no token has a negative one."
     if not reading.expected.vocabulary:
         reading.skip("token-range, which needs a vocabulary")
         return None
-    size, owner = reading.expected.vocabulary
-    evidence = f"The id {highest.max()} occurs, and {owner} has only the ids 0 to {size - 1}."
-    return evidence if highest.max() >= size else None
+    size, source = reading.expected.vocabulary
+    evidence = f"The id {highest} occurs, and {source} has only the ids 0 to {size - 1}."
+    return evidence if highest >= size else None
 
 
-def _positions_needed(view: View, _: Expectations) -> Figures:
-    """Without positions, a model numbers the whole row, padding and all."""
-    numbered = view.positions is not None or view.task.prompts
+@fault(
+    "too-long",
+    lesson="01",
+    in_torch="Tokenize with truncation=True and a max_length within that limit, or split long "
+    "texts.",
+    in_tensorflow="Set sequence_length within that limit, or split long texts.",
+)
+def too_long(reading: Reading) -> str | None:
+    if not reading.expected.max_length:
+        return None
+    max_length, source = reading.expected.max_length
+    needed = max(map(_positions_needed, reading.views))
+    evidence = f"Rows reach {needed:,} tokens, and {source} is {max_length:,}."
+    return evidence if needed > max_length else None
+
+
+def _positions_needed(view: View) -> int:
+    """Without `position_ids`, a model numbers the whole row, including its padding."""
+    skips_padding = view.positions is not None or view.task.prompts
+    needed = int(view.lengths.max(initial=0)) if skips_padding else view.ids.shape[1]
     decoder = decoder_side(view)
-    needed = view.lengths.max(initial=0) if numbered else view.ids.shape[1]
-    return [max(needed, decoder.ids.shape[1] if decoder else 0)]
+    return max(needed, decoder.ids.shape[1]) if decoder else needed
 
 
-def _too_long(reading: Reading, needed: np.ndarray) -> str | None:
-    if not reading.expected.longest:
+@fault(
+    "unknown-tokens",
+    lesson="01",
+    in_torch="Use a checkpoint that knows this language and script, and leave do_lower_case as it "
+    "is.",
+    in_tensorflow="Use a preset that knows this language and script. An uncased one needs "
+    "lowercase=True.",
+)
+def unknown_tokens(reading: Reading) -> str | None:
+    tokens, expected = reading.views[0].tokens, reading.expected
+    if tokens.unknown in (None, tokens.pad, expected.start, expected.end):
+        return None  # A byte-level tokenizer has no unknown text, and reuses another token's id.
+    sides = (side for view in reading.views for side in (view, decoder_side(view)) if side)
+    unknown = joined(side.text_ids[side.real] == tokens.unknown for side in sides)
+    if unknown.sum() <= UNKNOWN_SHARE * len(unknown):
         return None
-    limit, source = reading.expected.longest
-    evidence = f"Rows reach {needed.max():,} tokens, and {source} is {limit:,}."
-    return evidence if needed.max() > limit else None
+    return f"{unknown.mean():.0%} of the tokens are the unknown token."
 
 
-def _unknown_counts(view: View, expected: Expectations) -> Figures:
-    unknown = view.tokens.unknown
-    if unknown in (None, view.tokens.pad, expected.start, expected.end):
-        return None  # A byte-level tokenizer knows everything, and lends that name to another.
-    sides = [side for side in (view, decoder_side(view)) if side]
-    found = sum(np.count_nonzero(side.text_ids[side.real] == unknown) for side in sides)
-    return found, sum(side.lengths.sum() for side in sides)
-
-
-def _unknown_tokens(_: Reading, unknown: np.ndarray, tokens: np.ndarray) -> str | None:
-    part = unknown.sum() / max(1, tokens.sum())
-    return f"{part:.0%} of the tokens are the unknown token." if part > UNKNOWN_SHARE else None
-
-
-def _doubled_starts(view: View, expected: Expectations) -> Figures:
-    if expected.start is None or (expected.start == view.tokens.pad and view.token_mask is None):
+@fault(
+    "doubled-special",
+    lesson="17",
+    in_torch="Tokenize a template's text with add_special_tokens=False, or let "
+    "apply_chat_template tokenize it.",
+    in_tensorflow="Set add_start_token=False where the text has its start token already.",
+)
+def doubled_special(reading: Reading) -> str | None:
+    if (start := reading.expected.start) is None:
         return None
-    twice = occurrences(view.text_ids, [expected.start] * 2)
-    return [per_example(view, twice & view.starts) > 0]
-
-
-def _doubled_special(reading: Reading, doubled: np.ndarray) -> str | None:
-    if doubled.sum() <= 0.02 * len(doubled):  # running text may hold an empty document
-        return None
-    return f"{share(doubled)} start with {reading.expected.name(reading.expected.start)} twice."  # type: ignore[arg-type]
-
-
-def _lacks_frame(view: View, expected: Expectations) -> Figures:
-    before, after = expected.frame
-    if not before + after:
-        return _has_foreign_frame(view)
-    if (view.task.next_token or view.task.prompts) and before:
-        after = []  # A prompt has no end, and a missing stop token has its own code.
-        if expected.chat and expected.chat.first != before[0]:
-            return None  # The template frames these rows, and does without the start token.
-    # Anywhere in the example will do, so that wrong padding is not blamed on the tokenizer.
-    counts = [per_example(view, view.text_ids == number) for number in before + after]
-    return (
-        np.min(counts, axis=0) == 0,
-        view.lengths,
-        not view.task or (view.task.per_token and view.task.predicts_tokens),
+    doubled = joined(
+        per_example(view, occurrences(view.text_ids, [start, start]) & view.starts) > 0
+        for view in reading.views
+        if start != view.tokens.pad or view.token_mask is not None  # or it might be padding
     )
-
-
-def _has_foreign_frame(view: View) -> Figures:
-    """For a tokenizer that adds nothing: ordinary tokens open, close and pad every row."""
-    mask = view.token_mask
-    if mask is None or mask.all() or view.packed:
+    if doubled.sum() <= 0.02 * len(doubled):  # concatenated text may hold an empty document
         return None
-    rows = [ids[seen] for ids, seen in zip(view.ids, mask, strict=True) if seen.any()]
-    places = [{row[0] for row in rows}, {row[-1] for row in rows}, set(view.ids[~mask])]
-    foreign = all(len(ids) == 1 and not ids & view.tokens.all for ids in places)
-    return np.full(len(rows), foreign and len(rows) > 2), np.zeros(len(rows), int), False
+    return f"{share(doubled)} start with {reading.expected.name(start)} twice."
 
 
-def _wrong_tokenizer(
-    reading: Reading, lacking: np.ndarray, lengths: np.ndarray, running: np.ndarray
-) -> str | None:
-    if not len(lacking) or lacking.mean() <= 0.5:
-        return None
-    if running.all() and np.mean(lengths == lengths.max()) > 0.75 and not lacking.all():
-        return None  # windows of running text, which hold a frame only where a document ends
-    before, after = ([reading.expected.name(n) for n in ids] for ids in reading.expected.frame)
+@fault(
+    "wrong-tokenizer",
+    lesson="01",
+    in_torch="Tokenize with the model's own tokenizer, and leave add_special_tokens on.",
+    in_tensorflow="Use the model's own preprocessor. A bare keras-hub tokenizer adds no special "
+    "tokens.",
+)
+def wrong_tokenizer(reading: Reading) -> str | None:
+    expected, task = reading.expected, reading.task
+    before, after = expected.added_tokens
     if not before + after:
-        return f"{share(lacking)} are framed and padded with ids that are words to this tokenizer."
-    frame = " ".join([*before, "text", *after])
-    return f"This tokenizer writes {frame}, and {share(lacking)} lack such a token."
+        return _special_tokens_of_another_tokenizer(reading)
+    required = before + after
+    if (task.next_token or task.prompts) and before:
+        required = before  # A prompt has no end token, and stop-token-untrained covers the rest.
+        if expected.chat and expected.chat.first != before[0]:
+            return None  # This chat template does not use the start token.
 
+    def lacks_one(view: View) -> np.ndarray:
+        # Anywhere in the example will do, so that wrong padding is not blamed on the tokenizer.
+        return np.any([per_example(view, view.text_ids == x) == 0 for x in required], axis=0)
 
-def _copied_beginnings(view: View, expected: Expectations) -> Figures:
-    if not view.task.tags_tokens or view.token_labels is None:
+    lacking = joined(map(lacks_one, reading.views))
+    if lacking.sum() <= len(lacking) / 2:
         return None
-    names = expected.label_names or []
-    tags = view.targets
-    begins = np.isin(tags, [n for n, name in enumerate(names) if name.startswith(("B-", "B_"))])
-    rows, columns = np.nonzero(begins[:, :-1])
-    goes_on = [expected.continues_word(int(number)) for number in view.ids[rows, columns + 1]]
-    return [(tags[rows, columns + 1] == tags[rows, columns])[np.array(goes_on, bool)]]
+    lengths = joined(view.lengths for view in reading.views)
+    may_be_language_model = not task or task.next_token or task.masks_tokens
+    if may_be_language_model and np.mean(lengths == lengths.max()) > 0.75 and not lacking.all():
+        return None  # Windows of concatenated text have these tokens only where a document ends.
+    pattern = " ".join([*map(expected.name, before), "text", *map(expected.name, after)])
+    return f"This tokenizer writes {pattern}, and {share(lacking)} lack such a token."
 
 
-def _split_entities(reading: Reading, copied: np.ndarray) -> str | None:
-    if reading.expected.label_names is None:
-        reading.skip("split-entities, which needs label_names")
-    if 2 * copied.sum() <= len(copied):
+def _special_tokens_of_another_tokenizer(reading: Reading) -> str | None:
+    """For a tokenizer that adds none: the same ordinary tokens start, end and pad every row."""
+
+    def rows_with_them(view: View) -> np.ndarray:
+        mask = view.token_mask
+        if mask is None or mask.all() or view.packed:
+            return np.empty(0, bool)
+        rows = [ids[seen] for ids, seen in zip(view.ids, mask, strict=True) if seen.any()]
+        groups = [{row[0] for row in rows}, {row[-1] for row in rows}, set(view.ids[~mask])]
+        constant = all(len(ids) == 1 and not ids & view.tokens.all for ids in groups)
+        return np.full(len(rows), constant and len(rows) > 2)
+
+    found = joined(map(rows_with_them, reading.views))
+    if found.sum() <= len(found) / 2:
         return None
-    return f"After a B- tag, {share(copied, 'later pieces of the word')} have that B- tag too."
-
-
-def _padded_sides(view: View, _: Expectations) -> Figures:
-    unnumbered = ~view.real[:, 0] & (view.positions is None)
-    return unnumbered, ~view.real[:, -1], view.task.prompts
-
-
-def _padding_side(
-    reading: Reading, unnumbered: np.ndarray, on_right: np.ndarray, generates: np.ndarray
-) -> str | None:
-    traits = reading.expected.traits
-    if generates.all():  # `generate` makes positions from the mask
-        # Without the model, an encoder is known by the end token that its tokenizer adds.
-        has_encoder = traits.encoder_decoder if traits else reading.expected.frame[1]
-        if has_encoder or not on_right.any() or reading.first.framework == "tensorflow":
-            return None  # keras-hub goes on from each row's last token, and wants it so
-        return f"{share(on_right, 'prompts')} end in padding, from which the model would go on."
-    if not unnumbered.any():
-        return None
-    if not (traits and traits.core):
-        reading.skip("padding-side, as only a known model tells if left padding needs positions")
-    elif Probe(traits).max_length and (traits.causal or any(x.per_token for x in traits.tasks)):
-        return (
-            f"{share(unnumbered, 'rows')} are padded on the left with no position_ids, and "
-            f"{traits.name} has learned positions."
-        )
-    return None
-
-
-# No model can run a batch that has one of these.
-FATAL_FAULTS = [
-    Fault(
-        "token-range",
-        "01",
-        Measured(_extreme_ids, _token_range),
-        "Load the tokenizer and the model from one checkpoint. After adding tokens, call "
-        "model.resize_token_embeddings(len(tokenizer)). -100 belongs in labels alone.",
-        "Load the tokenizer and the model from one preset, and pad the ids with the pad id.",
-    ),
-    Fault(
-        "too-long",
-        "01",
-        Measured(_positions_needed, _too_long),
-        "Tokenize with truncation=True and a max_length within that limit, or split long texts.",
-        "Set sequence_length within that limit, or split long texts.",
-    ),
-]
-TOKEN_FAULTS = [
-    Fault(
-        "wrong-tokenizer",
-        "01",
-        Measured(_lacks_frame, _wrong_tokenizer),
-        "Tokenize with the model's own tokenizer, and leave add_special_tokens on.",
-        "Use the model's own preprocessor. A bare keras-hub tokenizer adds no special tokens.",
-    ),
-    Fault(
-        "doubled-special",
-        "17",
-        Measured(_doubled_starts, _doubled_special),
-        "Tokenize a template's text with add_special_tokens=False, or let apply_chat_template "
-        "tokenize it.",
-        "Set add_start_token=False where the text has its start token already.",
-    ),
-    TRUNCATED,
-    Fault(
-        "unknown-tokens",
-        "01",
-        Measured(_unknown_counts, _unknown_tokens),
-        "Use a checkpoint that knows this language and script, and leave do_lower_case as it is.",
-        "Use a preset that knows this language and script. An uncased one needs lowercase=True.",
-    ),
-    Fault(
-        "split-entities",
-        "08",
-        Measured(_copied_beginnings, _split_entities),
-        "Give a word's later pieces -100, as align_tags does, or turn their B- into I-.",
-        "Give a word's later pieces a weight of 0, or turn their B- into I-.",
-    ),
-    Fault(
-        "padding-side",
-        "18",
-        Measured(_padded_sides, _padding_side),
-        'To generate, pad with padding_side="left". To train, pad on the right, or give '
-        "position_ids that count from each row's first token.",
-        "Pad on the right, as keras-hub's models expect.",
-    ),
-]
+    return f"{share(found)} start, end and are padded with ids that are words to this tokenizer."
