@@ -21,11 +21,48 @@ SIZES = {
     "initializer_range": 0.3,  # at the usual 0.02, a leak would hardly move the outputs
 }
 GROUPED = {"num_key_value_heads": 1, "head_dim": 8}
+GROUPED_FAMILIES = ["smollm3", "granite", "glm4", "helium", "nemotron", "arcee", "seed_oss"]
+LOCAL_AND_GLOBAL = GROUPED | {
+    "sliding_window": 4,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+EXPERTS = {
+    "num_key_value_heads": 2,
+    "num_experts": 4,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+}
+DECODER_SIZES = {
+    "decoder_layers": 2,
+    "decoder_attention_heads": 2,
+    "decoder_ffn_dim": 24,
+    "encoder_ffn_dim": 24,
+    "init_std": 0.3,
+}
 EXTRA = {
     "distilbert": {"hidden_dim": 24},
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma"], GROUPED),
     **dict.fromkeys(["electra", "albert", "convbert"], {"embedding_size": 16}),  # noqa: RUF024
     "opt": {"ffn_dim": 24, "word_embed_proj_dim": 16, "init_std": 0.3},
+    **dict.fromkeys(GROUPED_FAMILIES, GROUPED),
+    **dict.fromkeys(["gemma2", "gemma3_text", "olmo3", "cohere2", "exaone4"], LOCAL_AND_GLOBAL),
+    **dict.fromkeys(["ministral", "starcoder2"], GROUPED | {"sliding_window": 4}),
+    **dict.fromkeys(["mixtral", "olmoe", "qwen3_moe", "granitemoe"], EXPERTS),
+    "gpt_oss": LOCAL_AND_GLOBAL | EXPERTS,
+    "phi3": {"original_max_position_embeddings": 40},
+    "olmo2": {"num_key_value_heads": 1},
+    "cohere": {"num_key_value_heads": 1},
+    "stablelm": {"num_key_value_heads": 1},
+    "gptj": {"rotary_dim": 4},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
+    "modernbert": {"local_attention": 4, "global_attn_every_n_layers": 2, "cls_token_id": 2},
+    "lfm2": {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]},
+    "falcon_h1": GROUPED | {"mamba_d_ssm": 16, "mamba_n_heads": 2, "mamba_d_state": 4},
+    "rwkv": {"attention_hidden_size": 16},
+    "bart": DECODER_SIZES,
+    "whisper": DECODER_SIZES | {"decoder_start_token_id": 2, "begin_suppress_tokens": None},
+    "cpmant": {"dim_head": 8, "dim_ff": 24, "init_std": 0.3},
 }
 HEADS = {
     "classify": "SequenceClassification",
@@ -35,6 +72,7 @@ HEADS = {
     "masked_lm": "MaskedLM",
     "causal_lm": "CausalLM",
 }
+OUTPUTS = {"regress": 1, "span": 2}
 DECODERS = ["gpt2", "llama", "gpt_neox", "mistral", "qwen2", "qwen3", "gemma", "phi", "opt"]
 LAYOUTS = {
     "padded": {},
@@ -50,9 +88,10 @@ def tasks_of(family):
 
 def small_model(family, task, lora=False, **options):
     torch.manual_seed(0)
-    settings = SIZES | EXTRA.get(family, {}) | {"num_labels": 1 if task == "regress" else CLASSES}
+    settings = SIZES | EXTRA.get(family, {}) | {"num_labels": OUTPUTS.get(task, CLASSES)}
     config = transformers.AutoConfig.for_model(family, **settings | options)
-    model = getattr(transformers, f"AutoModelFor{HEADS[task]}").from_config(config)
+    head = (HEADS | {"span": "QuestionAnswering"})[task]
+    model = getattr(transformers, f"AutoModelFor{head}").from_config(config)
     return (with_lora(model, task) if lora else model).eval()
 
 

@@ -62,30 +62,12 @@ def test_eager_attention_and_half_precision(family):
             assert loss.item() == pytest.approx(exact, rel=0.02)
 
 
-@pytest.mark.parametrize(
-    ("family", "task", "options", "cause"),
-    [
-        ("albert", "classify", {}, "tested families"),
-        ("deberta-v2", "tag", {}, "tested families"),
-        ("convbert", "classify", {}, "tested families"),
-        ("fnet", "tag", {}, "tested families"),
-        ("opt", "causal_lm", {}, "tested families"),
-        ("opt", "classify", {}, "tested families"),
-        ("mistral", "causal_lm", {"sliding_window": 4}, "sliding window of 4"),
-    ],
-)
-def test_a_model_that_cannot_share_rows_is_refused_or_given_padded_ones(
-    family, task, options, cause
-):
-    model, rows = small_model(family, task, **options), examples(task)
-    with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take packed.*{cause}"):
-        one_batch(rows, model=model, **PACKED)
-    with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take flat.*{cause}"):
-        one_batch(rows, model=model, layout="flat")
-    with pytest.raises(ValueError, match=f"{type(model).__name__} cannot take flat.*{cause}"):
-        batchlab.prepare_for_flat(model)(**one_batch(rows, layout="flat"))
-    for layout in LAYOUTS.values():
-        assert_like_alone(model, task, rows, one_batch(rows, **layout))
+@pytest.mark.parametrize("family", ["albert", "opt", "convbert"])
+def test_an_unlisted_family_cannot_be_packed_from_its_config_alone(family):
+    config = small_model(family, "classify").config
+    for layout in (PACKED, LAYOUTS["flat"]):
+        with pytest.raises(ValueError, match="known from their config.*give the model itself"):
+            one_batch(examples("classify"), model=config, **layout)
 
 
 def test_a_head_of_ones_own_is_not_taken_for_the_stock_one():
@@ -130,6 +112,7 @@ def test_padding_without_a_mask_is_known_by_the_models_pad_id():
 def test_only_the_targets_go_through_a_language_models_head():
     for family, task, targets in [("roberta", "masked_lm", 22), ("gpt2", "causal_lm", 15)]:
         model, seen = small_model(family, task), []
+        batchlab.torch_loss(model, one_batch(examples(task)))  # the probe runs only this once
         model.lm_head.register_forward_hook(lambda *call, seen=seen: seen.append(call[2].shape))
         batchlab.torch_loss(model, one_batch(examples(task)))
         assert seen == [(1, targets, SIZES["vocab_size"])]

@@ -135,6 +135,7 @@ def test_gradient_checkpointing_repeats_the_same_attention(reentrant):
     for layout in ("padded", "flat", "padded"):
         model.zero_grad()
         batchlab.torch_loss(model, one_batch(rows, layout=layout)).backward()
+        assert model.config._attn_implementation == "sdpa"
         gradients.append([weight.grad for weight in model.parameters()])
     torch.testing.assert_close(gradients[1:], gradients[:1] * 2, atol=1e-4, rtol=1e-4)
 

@@ -15,4 +15,5 @@ def block_mask(segment_ids: np.ndarray, causal: bool, dtype: str) -> np.ndarray:
         allowed &= np.tri(segment_ids.shape[1], dtype=bool)
     if dtype == "bool":
         return allowed
-    return np.where(allowed, np.array(0, dtype), np.array(BLOCKED[dtype], dtype))
+    # Negative zero keeps the batches bit for bit as they were released.
+    return np.where(allowed, np.array(-0.0, dtype), np.array(BLOCKED[dtype], dtype))
