@@ -70,9 +70,9 @@ def tokenized(name: str, checkpoint: str = batchlab.TINY_BERT) -> Any:
     )
 
 
-def some_rows(name: str, count: int) -> Any:
-    rows = tokenized(name)["train"].shuffle(seed=0, keep_in_memory=True).select(range(count))
-    return rows.flatten_indices(keep_in_memory=True)
+def some_rows(name: str, count: int, checkpoint: str = batchlab.TINY_BERT) -> Any:
+    rows = tokenized(name, checkpoint)["train"].shuffle(seed=0, keep_in_memory=True)
+    return rows.select(range(count)).flatten_indices(keep_in_memory=True)
 
 
 def classifier(dataset: Any, seed: int = 0, checkpoint: str = batchlab.TINY_BERT) -> Any:

@@ -5,14 +5,12 @@ from functools import partial
 import numpy as np
 
 import batchlab
-from benchmarks.common import alternate, multiple, report, report_speedup, some_rows, spread
+from benchmarks.common import alternate, multiple, report, some_rows, spread
 
 
 def run() -> None:
     on_gpu = batchlab.setup(frameworks=("tensorflow",)).device == "cuda"
     import keras
-
-    from batchlab.frameworks.keras_used_rows import clipped_adamw
 
     if on_gpu:
         keras.mixed_precision.set_global_policy("mixed_float16")
@@ -32,10 +30,7 @@ def run() -> None:
         alternate(sides, 1)  # traces, and fills the cache
         return alternate(sides, 5)
 
-    seconds = timed(clipped_adamw(1e-4))
-    name = "Keras `fit` on `intents` with `train_keras`'s optimiser, against fixed 128"
-    report_speedup(name, seconds["fixed"], seconds["ours"], 3)
     for stock in (keras.optimizers.AdamW, keras.optimizers.SGD):
         seconds = timed(stock(1e-4))
         ratios = spread(seconds["fixed"] / seconds["ours"])
-        report(f"The same, with Keras's {stock.__name__}", f"{ratios} times")
+        report(f"Bucketed Keras `fit` with {stock.__name__}, against fixed 128", f"{ratios} times")

@@ -48,7 +48,7 @@ class Result(NamedTuple):
 
 WORKS = [
     Work("EleutherAI/pythia-14m", 4, 8, 2.7),
-    Work("HuggingFaceTB/SmolLM2-135M-Instruct", 2, 4),
+    Work("HuggingFaceTB/SmolLM2-135M-Instruct", 2, 4, 1.8),
 ]
 Training = Callable[[], list[float]]
 

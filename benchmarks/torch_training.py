@@ -1,19 +1,12 @@
-"""Training in PyTorch. Every side has the same model, optimiser and examples."""
+"""Training in PyTorch. Every side has the same loop, model, optimizer and examples."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from transformers import (
-    AutoModelForMaskedLM,
-    DataCollatorWithPadding,
-    PrinterCallback,
-    Trainer,
-    TrainingArguments,
-)
+from transformers import AutoModelForMaskedLM, DataCollatorWithPadding
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import batchlab
@@ -31,9 +24,7 @@ from benchmarks.common import (
 
 DEVICE = common.settings().device
 MIXED = common.mixed_precision()
-FLAT, PLAIN_FLAT, BUCKETED = "flat", "flat in the plain loop", "our buckets"
-DYNAMIC, FIXED = "dynamic padding", "fixed 128"
-SAMPLER, TRAINER = "`LengthGroupedSampler`", "`Trainer` with `group_by_length`"
+FLAT, DYNAMIC, SAMPLER, FIXED = "flat", "dynamic padding", "`LengthGroupedSampler`", "fixed 128"
 
 
 def stock_loss(model: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -69,55 +60,18 @@ def masked_lm_step() -> None:
     )
 
 
-def loader_of(rows: Any, batch_size: int, **options: Any) -> DataLoader:
-    return batchlab.to_dataloader(
-        batchlab.Batches(rows, pad_id=0, batch_size=batch_size, **options)
-    )
-
-
-def with_train_torch(model: Any, loader: DataLoader) -> None:
-    with torch.autocast(DEVICE, MIXED, enabled=MIXED is not None, cache_enabled=False):
-        batchlab.train_torch(model, loader, learning_rate=1e-4)
-
-
-def with_trainer(model: Any, rows: Any, batch_size: int, collator: Any) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(
-            folder,
-            num_train_epochs=1,
-            per_device_train_batch_size=batch_size,
-            learning_rate=1e-4,
-            weight_decay=0.01,
-            train_sampling_strategy="group_by_length",
-            save_strategy="no",
-            logging_strategy="no",
-            disable_tqdm=True,
-            use_cpu=DEVICE == "cpu",
-            **common.trainer_precision(),
-        )
-        trainer = Trainer(model, arguments, data_collator=collator, train_dataset=rows)
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-
-
-def sides_for(model: Any, rows: Any, size: int) -> dict[str, Callable[[], None]]:
+def sides_for(model: Any, rows: Any, size: int, tokenizer: Any) -> dict[str, Callable[[], None]]:
     """One epoch in each way. Fixed padding is done beforehand; the rest collate as they go."""
-    collator = DataCollatorWithPadding(common.tokenizer(), pad_to_multiple_of=multiple())
-    fixed = common.tokenizer().pad(
-        rows[:], padding="max_length", max_length=128, return_tensors="pt"
-    )
+    collator = DataCollatorWithPadding(tokenizer, pad_to_multiple_of=multiple())
+    fixed = tokenizer.pad(rows[:], padding="max_length", max_length=128, return_tensors="pt")
     fixed["labels"] = fixed.pop("label")
     examples = [{key: values[row] for key, values in fixed.items()} for row in range(len(rows))]
     sampler = LengthGroupedSampler(size, lengths=[len(ids) for ids in rows["input_ids"]])
-    flat = loader_of(rows, size, layout="flat")
-    buckets = loader_of(rows, size, order="bucketed", pad_to_multiple_of=multiple())
+    flat = batchlab.Batches(rows, tokenizer=tokenizer, model=model, batch_size=size, layout="flat")
     return {
-        FLAT: partial(with_train_torch, model, flat),
-        PLAIN_FLAT: partial(loop, model, flat, batchlab.torch_loss),
-        BUCKETED: partial(with_train_torch, model, buckets),
+        FLAT: partial(loop, model, batchlab.to_dataloader(flat), batchlab.torch_loss),
         DYNAMIC: partial(loop, model, DataLoader(rows, size, True, collate_fn=collator)),
         SAMPLER: partial(loop, model, DataLoader(rows, size, sampler=sampler, collate_fn=collator)),
-        TRAINER: partial(with_trainer, model, rows, size, collator),
         FIXED: partial(loop, model, DataLoader(examples, size, True)),
     }
 
@@ -130,13 +84,11 @@ def compare(
     rounds: int,
     checkpoint: str = batchlab.TINY_BERT,
 ) -> None:
-    """Flat, shuffled batches against each side in `targets`.
-
-    `train_torch` also leaves out work that is not padding. The plain loop shows the layout alone.
-    """
-    rows = some_rows(corpus, count)
-    every_side = sides_for(classifier(rows, checkpoint=checkpoint), rows, size)
-    sides = {name: every_side[name] for name in (FLAT, PLAIN_FLAT, *targets)}
+    """Flat, shuffled batches against each side in `targets`."""
+    rows = some_rows(corpus, count, checkpoint)
+    model = classifier(rows, checkpoint=checkpoint)
+    every_side = sides_for(model, rows, size, common.tokenizer(checkpoint))
+    sides = {name: every_side[name] for name in (FLAT, *targets)}
     megabytes = {name: peak_megabytes(side) for name, side in sides.items()}  # warms up, too
     seconds = alternate(sides, rounds)
     for name, target in targets.items():
@@ -146,13 +98,12 @@ def compare(
             report_speedup(work, seconds[name], seconds[FLAT], target)
         else:
             report(work, f"{spread(seconds[name] / seconds[FLAT])} times")
-        plain = f"{spread(seconds[name] / seconds[PLAIN_FLAT])} times"
-        report(f"The same in the plain loop ({megabytes[PLAIN_FLAT]:.0f} MB)", plain)
 
 
 def run() -> None:
     masked_lm_step()
-    peers = {DYNAMIC: 1.9, SAMPLER: 1.05, TRAINER: 1.25, FIXED: 5.5}
-    compare("intents", 1920, 32, peers | {BUCKETED: None}, 7)
-    compare("pairs", 800, 16, {DYNAMIC: 1.25, SAMPLER: None, FIXED: 1.8}, 5)
-    compare("intents", 96, 32, {DYNAMIC: 2.3}, 5, "google-bert/bert-base-uncased")
+    compare("intents", 1920, 32, {DYNAMIC: 1.9, SAMPLER: 1.0}, 7)
+    compare("intents", 640, 32, {FIXED: None}, 5)
+    compare("pairs", 800, 16, {DYNAMIC: None, SAMPLER: None}, 5)
+    compare("intents", 96, 32, {DYNAMIC: 2.8}, 5, "google-bert/bert-base-uncased")
+    compare("intents", 96, 32, {DYNAMIC: 2.5}, 5, "answerdotai/ModernBERT-base")

@@ -267,7 +267,7 @@ GOOD = numbered([2, 9])
         (numbered([1, 2], labels=[0, 1]), {}, "both 'label' and 'labels'"),
         (numbered([2, 2], attention_mask=[[1, 1], [1, 0]]), {}, "Row 1 is padded already"),
         (numbered([1, 0]), {}, "Row 1 has no tokens"),
-        (Dataset.from_dict({"text": ["a"]}), {}, "Tokenise it first"),
+        (Dataset.from_dict({"text": ["a"]}), {}, "Tokenize it first"),
         (DatasetDict(train=GOOD), {}, "Pick one split"),
         (GOOD.with_transform(dict), {}, r"has a transform.*map\(transform"),
         (GOOD, {"task": "ner"}, "task is 'ner'.*tag"),

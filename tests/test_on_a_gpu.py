@@ -49,7 +49,7 @@ def test_the_audit_and_the_picture_read_those_masks(dtype, tokenizer):
     model, rows = small_model("bert", "tag").to(dtype), examples("tag")
     half, full = (one_batch(rows, 0, model=m, **PACKED) for m in (model, None))
     assert half["attention_mask"].dtype in (dtype, torch.bool)
-    reports = [str(batchlab.audit([batch], tokenizer, task="tag")) for batch in (half, full)]
+    reports = [batchlab.audit([batch], tokenizer, task="tag").findings for batch in (half, full)]
     pictures = [batchlab.show_batch(batch, tokenizer).get_label() for batch in (half, full)]
     assert reports[0] == reports[1] and pictures[0] == pictures[1]
 

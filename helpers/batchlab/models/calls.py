@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchlab.batch.arrays import Batch
-from batchlab.batch.block_mask import block_mask
+from batchlab.batch.block_mask import BLOCKED, block_mask
 from batchlab.batch.view import View
 from batchlab.models import heads, tables
 from batchlab.models.traits import Traits
@@ -41,8 +41,9 @@ def call_padded(traits: Traits, view: View) -> Any:
 
 def call_packed(traits: Traits, view: View, first_position: int) -> Any:
     """With a block-diagonal mask, and positions that restart for each example."""
+    dtype = traits.dtype if traits.dtype in BLOCKED else "float32"
     arrays = view.arrays | {
-        "attention_mask": block_mask(view.segment_ids, traits.causal, "float32"),
+        "attention_mask": block_mask(view.segment_ids, traits.causal, dtype),
         "position_ids": view.offsets + first_position,
     }
     return call_as_given(traits, view, arrays, **_no_cache(traits))
@@ -94,8 +95,7 @@ def _inputs(traits: Traits, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
 def _tensor(traits: Traits, values: np.ndarray) -> Any:
     import torch
 
-    tensor = torch.tensor(values)
-    if tensor.is_floating_point():  # a mask's lowest float32 is not finite in half precision
-        dtype = getattr(torch, traits.dtype)
-        tensor = tensor.clamp(min=torch.finfo(dtype).min).to(dtype)
-    return tensor.to(traits.device)
+    tensor, dtype = torch.tensor(values), getattr(torch, traits.dtype)
+    if tensor.is_floating_point() and tensor.element_size() > dtype.itemsize:
+        tensor = tensor.clamp(min=torch.finfo(dtype).min)  # or a mask would become infinite
+    return tensor.to(traits.device, dtype if tensor.is_floating_point() else None)
