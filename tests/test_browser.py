@@ -6,12 +6,15 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 from playwright.sync_api import expect
 
 import batchlab
 import course
+from batchlab.pictures.canvas import PALETTE
 from tools.serving import running_lab
 
 pytestmark = [
@@ -40,8 +43,11 @@ def cell_with(page, text):
     return page.locator(".jp-CodeCell:visible", has_text=text)
 
 
-def height(data_url):
-    return len(imread(io.BytesIO(base64.b64decode(data_url.partition(",")[2]))))
+def grid_height(data_url):
+    """The lines of pixels that cross the padding. A small batch has its text written below it."""
+    pixels = imread(io.BytesIO(base64.b64decode(data_url.partition(",")[2])))[..., :3]
+    is_padding = np.isclose(pixels, to_rgb(PALETTE["padding"]), atol=0.01).all(axis=-1)
+    return np.count_nonzero(is_padding.mean(axis=1) > 0.08)
 
 
 def seen(cell):
@@ -131,7 +137,7 @@ def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(
         expect(explorer.locator(".widget-readout")).to_have_text("1")
         expect(picture).not_to_have_attribute("src", drawn)
         expect(picture).to_have_attribute("alt", re.compile("A grid of 1 by 128"))
-        assert height(picture.get_attribute("src")) < height(drawn)
+        assert 0 < grid_height(picture.get_attribute("src")) < grid_height(drawn) / 4
 
         exercise = cell_with(page, "def round_up_width")
         verdict = exercise.locator(".jp-OutputArea")

@@ -5,8 +5,7 @@
 #
 # Dynamic padding still lets one long row set the width for a whole batch. Afterwards you can group
 # rows by length in `tf.data`, a `DataLoader` and `Trainer`, size batches by tokens in place of
-# rows, say what that costs in randomness and in score, and measure what it gains on your own
-# machine.
+# rows, measure what that gains on your own machine, and say when it harms the model.
 #
 # About 45 minutes. A figure after ≈ depends on the run, so yours may differ.
 
@@ -98,7 +97,7 @@ exercise.check(bucket_batches)
 #
 # Sorting undoes lesson 03. Every epoch is the same, the model meets all the short rows first, and
 # rows of equal length stay in the file's order, which here means label order. *Bucketing* keeps
-# the saving and mends those. Shuffle the rows, sort within large pools, cut the batches, and
+# the saving and fixes those. Shuffle the rows, sort within large pools, cut the batches, and
 # shuffle the batches.
 
 
@@ -134,9 +133,8 @@ assert classes["sorted"] < 0.7 * classes["bucketed"] and classes["bucketed"] < c
 assert {*map(frozenset, bucketed(seed=2))} != {*map(frozenset, plans["bucketed"])}
 
 # %% [markdown]
-# Bucketed batches are nearly as mixed as shuffled ones. They fall short as far as a message's
-# length says something about its class, so the gap is widest when length and label are closely
-# linked, as with long spam among short greetings.
+# Bucketed batches are nearly as mixed as shuffled ones. They are less mixed as far as a
+# message's length says something about its class. The end of this lesson shows the worst case.
 #
 # ## The same in each library
 #
@@ -152,9 +150,11 @@ from torch.utils.data import DataLoader
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments, set_seed
 
 
-def new_model(seed=0):
+def new_model(seed=0, num_labels=77):
     set_seed(seed)
-    return AutoModelForSequenceClassification.from_pretrained(batchlab.TINY_BERT, num_labels=77)
+    return AutoModelForSequenceClassification.from_pretrained(
+        batchlab.TINY_BERT, num_labels=num_labels
+    )
 
 
 folder = tempfile.TemporaryDirectory()
@@ -265,104 +265,194 @@ assert len(seen) == 3 * len(few) and sum(seen) == 3 * len(every_50th)
 # %% [markdown]
 # The hook counted the rows that reached the model: all of them, three times.
 #
-# ## Speed against score
+# ## What it gains
 #
-# Buckets and budgets change who shares a step. To see what that costs, we need batches that are
-# fully shuffled and yet have no padding. `layout="flat"` makes them: it lays the 32 examples end
-# to end in one row. [Lesson 15](15_training_without_padding.ipynb) builds that, and proves that it
-# trains exactly as the padded batch does.
+# We time five ways of batching on your machine. One is new: `layout="flat"` keeps the full shuffle
+# and lays the 32 examples end to end in one row, with no padding.
+# [Lesson 15](15_training_without_padding.ipynb) builds that, and proves that it trains exactly as
+# the padded batch does.
 #
-# **Predict:** we train for one epoch on shuffled batches, on buckets and under the budget. Which
-# will score best? One run is noisy, so each way gets three seeds.
-
-# %%
-truth = np.array(rows["validation"]["label"])
-held_out = batchlab.Batches(
-    rows["validation"], tokenizer=tokenizer, max_tokens=4096, order="bucketed"
-)
-ways = {
-    "shuffled, flat": {"batch_size": 32, "layout": "flat"},
-    "bucketed": {"batch_size": 32, "order": "bucketed"},
-    "token budget": {"max_tokens": 512, "order": "bucketed"},
-}
-
-
-def score(options, seed):
-    model = new_model(seed).to(settings.device)
-    batches = batchlab.Batches(train, tokenizer=tokenizer, seed=seed, **options)
-    batchlab.train_torch(model, batches, learning_rate=1e-3)
-    return (batchlab.predict(model, held_out).predictions == truth).mean()
-
-
-# %% tags=["training"]
-trained = False
-accuracy = {name: [score(options, seed) for seed in range(3)] for name, options in ways.items()}
-trained = True
-
-# %% [markdown]
-# Evaluation can always use buckets, as `held_out` does, since order cannot change a prediction.
-# `batchlab.predict` puts its answers back in the dataset's order, which is why we could compare
-# them with `truth`. In a loop of your own, carry the row numbers along.
+# All five go through the same loop, and the time includes making the batches. They take turns for
+# five rounds, so that a busy moment does not fall on one of them alone.
 #
-# Now the speed, on your machine, with lesson 02's two kinds of padding beside the three ways. All
-# five take turns for five rounds, so that a busy moment does not fall on one of them alone. The
-# time includes making the batches.
+# **Predict:** how much faster than shuffled dynamic padding are buckets?
 
 # %%
 import time
 from itertools import islice
 
+import torch
+
 fixed = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=128)
-feeds = {
+flat = batchlab.Batches(train, tokenizer=tokenizer, batch_size=32, layout="flat")
+loaders = {  # each with its steps in a round, which are fewer for the slow ones
     "shuffled, fixed 128": (DataLoader(train, 32, shuffle=True, collate_fn=fixed), 2),
     "shuffled, dynamic": (DataLoader(train, 32, shuffle=True, collate_fn=collator), 6),
-} | {name: (batchlab.Batches(train, tokenizer=tokenizer, **x), 15) for name, x in ways.items()}
+    "shuffled, flat": (flat, 12),
+    "bucketed": (by_count, 12),
+    "token budget": (by_budget, 12),
+}
 
 
-def examples_a_second(model, feed, steps):
-    start = time.perf_counter()
-    batches = list(islice(feed, steps))
-    batchlab.train_torch(model, batches, learning_rate=1e-5)
-    return sum(len(batch["labels"]) for batch in batches) / (time.perf_counter() - start)
+def examples_a_second(model, optimizer, loader, steps):
+    start, examples = time.perf_counter(), 0
+    for batch in islice(loader, steps):
+        loss = batchlab.torch_loss(model, batch)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        examples += len(batch["labels"])
+    loss.item()  # waits until a GPU has finished
+    return examples / (time.perf_counter() - start)
 
 
 # %%
-assert trained, "Not finished: run the training cell again."
-timed = new_model().to(settings.device)
-rounds = [[examples_a_second(timed, *feed) for feed in feeds.values()] for _ in range(5)]
-# Padding does not change what is learnt, so the three shuffled ways share one set of scores.
-results = {
-    name: (speeds, accuracy.get(name, accuracy["shuffled, flat"]))
-    for name, speeds in zip(feeds, np.transpose(rounds), strict=True)
-}
-grouped = np.mean(accuracy["bucketed"] + accuracy["token budget"])
-lead = np.mean(accuracy["shuffled, flat"]) - grouped
-spread = max(np.ptp(scores) for scores in accuracy.values())
-assert lead > -min(spread, 0.03) and grouped > 0.2  # three seeds can hide a lead of a point or two
-verdict = "score best" if lead > 0 else "score within the seeds' spread"
-title = f"Shuffled batches {verdict}, and they need not be padded"
-print(title)
-batchlab.show_tradeoff(results, title=title, x="examples a second", y="accuracy after one epoch")
+timed = new_model().to(settings.device).train()
+optimizer = torch.optim.AdamW(timed.parameters(), lr=1e-5, fused=True)
+rounds = [[examples_a_second(timed, optimizer, *x) for x in loaders.values()] for _ in range(5)]
+speeds = dict(zip(loaders, np.median(rounds, axis=0), strict=True))
+title = "Training speed with five ways of batching"
+batchlab.show_bars(speeds, title=title, x="examples a second, median of 5 rounds", form="{:,.0f}")
 
 # %% [markdown]
-# Each mark is a median, and its bars run from the lowest to the highest. Up and to the right is
-# better. On a CPU the speed follows the number of cells, so the three ways with little or no
-# padding lie on the right. Flat batches have a second advantage here: on them, `train_torch` runs
-# the last layer on only the tokens that the classifier reads. Lesson 15 times the layout alone. A
-# GPU needs a larger model or larger batches before the marks come apart.
+# On a CPU the speed follows the number of cells, so the three ways with little or no padding are
+# the fastest. A GPU needs a larger model or larger batches before the bars differ much.
 #
-# Buckets and the budget tend to lie lower. The synthetic sample overstates the gap. On the real
-# messages it is a few points, about as much as two seeds differ, so one run could tell you
-# otherwise. A batch of one length is a less fair sample than a shuffled one.
+# ## What it costs
 #
-# A budget also changes how rows are weighted: each step averages over its own rows, so a long
-# row in a batch of six weighs ten times as much as a short one in a batch of sixty. The price is
-# that of one short epoch. `docs/performance.md` in the course's repository has it for more seeds,
-# for a second epoch, and for another corpus, where it is too small to see.
+# Buckets change which examples share a batch, so they can change what the model learns. One run
+# cannot tell us by how much, because two seeds also give different scores. So we train six seeds in
+# each way, on film reviews, where a text's length says little about its label.
+#
+# **Predict:** which is larger, the gap between buckets and the full shuffle, or the gap between two
+# seeds?
+
+# %%
+reviews = batchlab.load_corpus("sentiment")
+reviews["train"] = settings.subset(reviews["train"], 2560)
+reviews = reviews.map(
+    tokenizer, input_columns="sentence", remove_columns=["sentence", "idx"], batched=True
+)
+ways = {"shuffled": {"layout": "flat"}, "bucketed": {"order": "bucketed"}}
+
+
+def accuracy_after(training_rows, validation_rows, seed, **options):
+    model = new_model(seed, num_labels=2).to(settings.device)
+    batches = batchlab.Batches(
+        training_rows, tokenizer=tokenizer, batch_size=32, seed=seed, **options
+    )
+    batchlab.train_torch(model, batches, learning_rate=5e-4)
+    held_out = batchlab.Batches(
+        validation_rows, tokenizer=tokenizer, max_tokens=4096, order="bucketed"
+    )
+    return np.mean(batchlab.predict(model, held_out).predictions == list(validation_rows["label"]))
+
+
+# %% tags=["training"]
+trained = False
+accuracy = {
+    name: [accuracy_after(reviews["train"], reviews["validation"], seed, **x) for seed in range(6)]
+    for name, x in ways.items()
+}
+trained = True
+
+# %%
+assert trained, "Not finished: run the training cell again."
+cost = np.mean(accuracy["shuffled"]) - np.mean(accuracy["bucketed"])
+standard_error = np.sqrt(sum(np.var(runs, ddof=1) / len(runs) for runs in accuracy.values()))
+between_seeds = max(np.ptp(runs) for runs in accuracy.values())
+print(f"shuffled minus bucketed ≈ {cost:.3f}, with a standard error of ≈ {standard_error:.3f}")
+print(f"best seed minus worst seed ≈ {between_seeds:.3f}")
+title = "On ordinary data, buckets change the accuracy less than the seed does"
+batchlab.show_curves(accuracy, title=title, x="run", y="validation accuracy", dots=True)
+assert abs(cost) < min(between_seeds, 0.03) and np.mean(accuracy["bucketed"]) > 0.65
+
+# %% [markdown]
+# The seed matters more. The *standard error* says how far a difference between two means typically
+# moves when you draw new seeds, so a difference of one or two standard errors may be chance. Over
+# twelve seeds on the real corpora, buckets cost about one standard error: 1.5 points of accuracy on
+# `intents`, and 0.3 on these reviews. `docs/performance.md` in the course's repository has those
+# runs. So on data like this, buckets cost little, and a single run cannot measure it.
+#
+# Evaluation can always use buckets, as `held_out` does, since order cannot change a prediction.
+# `batchlab.predict` puts its answers back in the dataset's order. In a loop of your own, carry the
+# row numbers along.
+#
+# ## When grouping by length does harm
+#
+# In some data, length predicts the label: think of long spam among short greetings. We make such
+# data from `intents`. The topics are divided into two classes, and we keep only the short messages
+# of class 0 and the long messages of class 1.
+#
+# **Predict:** we sort the rows by length, as at the start of this lesson. Which labels does the
+# model see, and in what order?
+
+# %%
+median_length = np.median(lengths)
+two_classes = rows.map(lambda row: {"label": row["label"] % 2})
+linked = two_classes.filter(lambda row: (len(row["input_ids"]) > median_length) == row["label"])
+linked_train = settings.subset(linked["train"], 1280)
+linked_validation = settings.subset(linked["validation"], 400)
+
+
+def sorted_by_length(dataset, seed):
+    shuffled = dataset.shuffle(seed=seed)  # the seed decides the order of equal lengths
+    return shuffled.select(np.argsort([len(ids) for ids in shuffled["input_ids"]], kind="stable"))
+
+
+all_ways = ways | {"sorted": {"order": "sequential"}}
+
+
+def rows_for(name, seed):
+    return sorted_by_length(linked_train, seed) if name == "sorted" else linked_train
+
+
+# %%
+labels_seen, mixed = {}, {}
+for name, options in all_ways.items():
+    batches = batchlab.Batches(rows_for(name, 0), tokenizer=tokenizer, batch_size=32, **options)
+    labels_seen[name] = [batch["labels"] for batch in batches]
+    mixed[name] = np.mean([len(set(batch)) == 2 for batch in labels_seen[name]])
+batchlab.show_order(
+    {name: seen[::5] for name, seen in labels_seen.items()},
+    title="If length predicts the label, grouping by length leaves one class in a batch",
+    x="the labels of every fifth batch, in order; a gap ends a batch",
+)
+assert mixed["shuffled"] > 0.9 and max(mixed["bucketed"], mixed["sorted"]) < 0.1
+
+# %% [markdown]
+# Sorted by length, the data is sorted by label, which is the fault of lesson 03. Buckets come in a
+# random order, but each of them still holds one class.
+
+# %% tags=["training"]
+linked_trained = False
+linked_accuracy = {
+    name: [accuracy_after(rows_for(name, seed), linked_validation, seed, **x) for seed in range(3)]
+    for name, x in all_ways.items()
+}
+linked_trained = True
+
+# %%
+assert linked_trained, "Not finished: run the training cell again."
+harm = min(linked_accuracy["shuffled"]) - max(linked_accuracy["sorted"])
+print(f"worst shuffled run minus best sorted run ≈ {harm:.2f}")
+title = "If length predicts the label, sorted batches ruin the model"
+batchlab.show_curves(linked_accuracy, title=title, x="run", y="validation accuracy", dots=True)
+assert harm > 0.3 and max(linked_accuracy["sorted"]) < 0.6
+
+# %% [markdown]
+# The task is easy, and every shuffled run learns it. Every sorted run is no better than a guess,
+# after a long run of steps on one class and then on the other. This gap is far larger than the one between
+# seeds. With buckets, each step pulls the model toward one class, so the result depends on the
+# order of the batches: a run may be good, or as bad as a sorted one.
+#
+# A token budget adds one more effect. Each step averages over its own rows, so a long row in a
+# batch of six weighs ten times as much as a short one in a batch of sixty.
 #
 # **Which to choose.** Train on shuffled, flat batches if your model takes them. If it does not, as
-# in Keras, use dynamic padding, and move to buckets when time is short and you have compared the
-# scores. Use a budget when memory is the limit. Evaluate in buckets.
+# in Keras, use buckets, but first count the classes in a batch, as we did above. If buckets are
+# much less mixed than shuffled batches, use shuffled dynamic padding. Use a budget when memory is
+# the limit. Never train on sorted batches, and always evaluate in buckets.
 #
 # ## Take it home
 #

@@ -184,7 +184,7 @@ def examples_of(split, count):
     return [(row["text"] + "\nTopic:", " " + topics[row["label"]]) for row in rows]
 
 
-examples, held_out = examples_of("train", 384), examples_of("validation", 48)
+examples, held_out = examples_of("train", 640), examples_of("validation", 48)
 
 # %% [markdown]
 # `train` is a plain loop that gives every draft the same examples in the same order.
@@ -291,7 +291,7 @@ third_done = True
 assert third_done, "Not finished: run the training cell again."
 stopped = (written(on_everything, held_out) == END).any(dim=1).float().mean().item()
 print(f"answers that stop ≈ {stopped:.0%}")
-assert stopped > 0.8
+assert stopped > 0.9
 
 # %% [markdown]
 # One more label in each row made all the difference.
@@ -339,8 +339,8 @@ for name, model in {"prompt in the loss": on_everything, "answers only": on_answ
     on_topic[name] = share_right(model)
     print(f"{name} (≈ {on_topic[name]:.0%} of whole messages get the right topic)")
     print(*(f"  {beginnings[n][0]!r} -> {texts[n]!r}" for n in range(3)), sep="\n")
-assert imitates["prompt in the loss"] > imitates["answers only"] + 0.25
-assert min(on_topic.values()) > 0.1 and on_topic["answers only"] > 0.3
+assert imitates["prompt in the loss"] > 0.5 and imitates["answers only"] < 0.1
+assert min(on_topic.values()) > 0.3
 
 # %% [markdown]
 # Both beat the 5% of a guess. But the first has also learned to play the customer: it finishes the
@@ -390,7 +390,7 @@ skipped = share_right(skipping)
 print(f"loss at the end ≈ {skipping_losses[-1]:.1f}, exactly right ≈ {skipped:.0%}")
 for (_, due), tokens in zip(held_out[:4], written(skipping, held_out[:4]), strict=True):
     print(f"due {due!r}, written {tokenizer.decode(tokens, skip_special_tokens=True)!r}")
-assert skipping_losses[-1] < skipping_losses[0] / 2 and skipped < 0.1
+assert skipping_losses[-1] < skipping_losses[0] / 2 and skipped < 0.05
 
 # %% [markdown]
 # It predicts the token after the next, so its answers have holes, starting with the first token.
@@ -399,28 +399,32 @@ assert skipping_losses[-1] < skipping_losses[0] / 2 and skipped < 0.1
 # ## Accumulate by targets
 #
 # Lesson 04 added up the gradients of small batches. For a decoder, equal numbers of rows are not
-# equal numbers of targets.
+# equal numbers of targets. We compare gradients in `float64`, since this small model magnifies the
+# rounding errors of `float32`.
 #
 # **Predict:** we run our three rows one at a time and divide each loss by 3. Is that the gradient
 # of the three together?
 
 
 # %%
+precise = pretrained().double()
+
+
 def gradient(losses):
-    parts = torch.autograd.grad(sum(losses), list(pythia.parameters()))
+    parts = torch.autograd.grad(sum(losses), list(precise.parameters()))
     return torch.cat([part.flatten() for part in parts])
 
 
 singles = [fourth_draft([example]) for example in three]
 count = sum((batch["labels"][:, 1:] != -100).sum() for batch in singles)
-whole = gradient([pythia(**fourth).loss])
-by_rows = gradient(pythia(**batch).loss / 3 for batch in singles)
-by_targets = gradient(pythia(**batch, num_items_in_batch=count).loss for batch in singles)
+whole = gradient([precise(**fourth).loss])
+by_rows = gradient(precise(**batch).loss / 3 for batch in singles)
+by_targets = gradient(precise(**batch, num_items_in_batch=count).loss for batch in singles)
 
 # %%
 rows_error, targets_error = ((g - whole).norm() / whole.norm() for g in (by_rows, by_targets))
 print(f"error by rows ≈ {rows_error:.0%}, by targets ≈ {targets_error:.0e}")
-assert rows_error > 0.1 and targets_error < 0.02
+assert rows_error > 0.1 and targets_error < 1e-4
 
 # %% [markdown]
 # No. Each loss is a mean, so a token of the shortest answer weighs 2.5 times as much as one of the

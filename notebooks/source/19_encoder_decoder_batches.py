@@ -318,7 +318,7 @@ source_lengths, target_lengths = (
 )
 print(f"mean lengths: source {source_lengths.mean():.0f}, target {target_lengths.mean():.0f}")
 print(f"standard deviations: source {source_lengths.std():.0f}, target {target_lengths.std():.0f}")
-assert target_lengths.std() > source_lengths.std()
+assert target_lengths.std() > 1.5 * source_lengths.std()
 
 # %% [markdown]
 # `Trainer`'s grouping by length looks at `input_ids`, the source. But its sampler takes any list of

@@ -25,7 +25,7 @@ FIGURES = {
     },
     "08": {"entity_f1": (0.25, 1), "all_o['padded to 128 with O']": (0.985, 0.995)},
     "09": {"cola_accuracy": (0.68, 0.70), "sst2_accuracy": (0.7, 1)},
-    "10": {"min(accuracy['shuffled, flat'])": (0.5, 1), "grouped": (0.45, 1), "lead": (0, 1)},
+    "10": {"min(accuracy['shuffled'])": (0.7, 1), "cost": (-0.02, 0.025), "harm": (0.4, 1)},
     "11": {"packed_share": (0.95, 1), "max(gaps.values())": (0, 1e-5)},
     "14": {"accuracy": (0.65, 1)},
     "15": {"loss_gap": (0, 1e-5), "second_draft": (0, 1e-4)},
