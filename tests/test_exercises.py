@@ -19,7 +19,7 @@ from sklearn.metrics import matthews_corrcoef
 import answers
 from batchlab import exercise
 from batchlab.course.exercises import NAMES
-from batchlab.course.exercises.checking import SIZES, TRIES_A_SIZE, TURNS, _same
+from batchlab.course.exercises.checking import CASES_PER_SIZE, MAX_ITERATIONS, SIZES, _same
 
 
 def chunks(items, size):
@@ -312,7 +312,7 @@ def test_the_check_tells_right_from_wrong(name):
 
 def cases_of(task):
     source = np.random.RandomState(0)
-    return [task._case(source, size) for size in SIZES for _ in range(TRIES_A_SIZE)]
+    return [task._case(source, size) for size in SIZES for _ in range(CASES_PER_SIZE)]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -414,7 +414,7 @@ def test_exit_is_reported_and_stop_still_stops():
 def test_loops_in_a_library_are_not_counted():
     def thorough(lengths):
         if len(lengths) == 2:
-            random.Random(0).shuffle(list(range(TURNS + 9)))
+            random.Random(0).shuffle(list(range(MAX_ITERATIONS + 9)))
         return ANSWERS["count_padding"][0](lengths)
 
     assert exercise("count_padding").check(thorough)

@@ -50,7 +50,7 @@ def test_lines_that_cannot_be_read_are_counted_and_kept(record, capsys):
 
 def test_a_record_that_cannot_be_written_does_not_spoil_the_verdict(record, capsys):
     record.mkdir()
-    assert solve("truncate") and "could not be noted" in capsys.readouterr().out
+    assert solve("truncate") and "could not be recorded" in capsys.readouterr().out
 
 
 def test_a_script_leaves_no_file(tmp_path, monkeypatch):

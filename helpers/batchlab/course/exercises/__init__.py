@@ -11,5 +11,24 @@ NAMES = {found.name: found for module in _MODULES for found in getattr(module, "
 
 
 def exercise(name: str) -> Exercise:
-    """An exercise, with `check`, `hint` and `solution`."""
+    """Return the exercise with this name.
+
+    Args:
+        name: The name of the function that a lesson asks you to write.
+
+    Returns:
+        The exercise, with the methods `check`, `hint` and `solution`.
+
+    Raises:
+        ValueError: If no exercise has this name.
+
+    Example:
+        >>> import batchlab
+        >>> def count_padding(lengths):
+        ...     return sum(max(lengths) - length for length in lengths)
+        >>> verdict = batchlab.exercise("count_padding").check(count_padding)
+        count_padding: right on all 48 inputs.
+        >>> verdict.passed
+        True
+    """
     return NAMES[one_of("The exercise", name, sorted(NAMES))]

@@ -10,17 +10,17 @@ from batchlab.course.exercises.checking import Exercise, Random, numbers
 
 def assistant_labels(ids: list[int], header: list[int], end_id: int) -> list[int]:
     labels, answering = [], False
-    for place, token in enumerate(ids):
+    for index, token in enumerate(ids):
         labels.append(token if answering else -100)
         if token == end_id:
             answering = False
-        elif ids[: place + 1][-len(header) :] == header:
+        elif ids[: index + 1][-len(header) :] == header:
             answering = True
     return labels
 
 
 def _chat_case(random: Random, size: int) -> tuple[list[int], list[int], int]:
-    """Turns open alike, and a user may well say the word that names the assistant's role."""
+    """All turns start with the same token, and a message may contain the assistant's role token."""
     start, end, user, assistant, newline = random.permutation(np.arange(1, 10))[:5].tolist()
     after_role = [newline] * random.randint(2)
     ids = []
@@ -132,12 +132,12 @@ def _epoch_case(random: Random, size: int) -> tuple[list[list[int]], list[int], 
 EXERCISES = [
     Exercise(
         assistant_labels,
-        "Walk along the ids with a flag that says whether you are inside an answer. Write the "
+        "Loop over the ids with a flag that says whether you are inside an answer. Write the "
         "label first, and then change the flag: on after a whole header, off after end_id.",
         _chat_case,
         numbers("the label"),
         {
-            "the end-of-turn token is no target, so the model would never stop": _without_ends,
+            "the end-of-turn token is not a target, so the model would never stop": _without_ends,
             "only the first answer is labelled": _first_answer_only,
         },
     ),
@@ -150,7 +150,7 @@ EXERCISES = [
     ),
     Exercise(
         limit_for_pair,
-        "Count the ids that the two rows share at their start. The limit must let in one more.",
+        "Count the ids that the two rows share at their start. The limit must include one more.",
         _pair_case,
         numbers("the limit"),
         {
@@ -187,14 +187,14 @@ EXERCISES = [
     ),
     Exercise(
         two_sided_padding,
-        "For each group and each side: the rows times the longest length, less the lengths' sum.",
+        "For each group and side: the rows times the longest length, minus the sum of the lengths.",
         _epoch_case,
         numbers("the count"),
         {
             "that counts the sources alone": lambda groups, sources, _: two_sided_padding(
                 groups, sources, [0] * len(sources)
             ),
-            "that counts every cell, not only the padding": lambda groups, sources, targets: (
+            "that counts every position, not only the padding": lambda groups, sources, targets: (
                 two_sided_padding(groups, sources, targets) + sum(sources) + sum(targets)
             ),
         },

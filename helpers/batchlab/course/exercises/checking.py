@@ -1,4 +1,4 @@
-"""An exercise, and how an answer to it is judged."""
+"""An exercise, and how an answer to it is checked."""
 
 import copy
 import inspect
@@ -12,10 +12,10 @@ import numpy as np
 
 from batchlab.batch.arrays import to_numpy
 from batchlab.course.exercises.progress import record
-from batchlab.course.exercises.running import Endless, run
+from batchlab.course.exercises.running import EndlessLoop, run
 
-SIZES, TRIES_A_SIZE = range(1, 9), 6
-TURNS = 20_000  # for the smallest inputs, and more with the square of their size
+SIZES, CASES_PER_SIZE = range(1, 9), 6
+MAX_ITERATIONS = 20_000  # of an attempt's loops, multiplied by the square of the input size
 IMPORTS = {"random": "import random\n", "np": "import numpy as np\n"}
 Random = np.random.RandomState
 Mistakes = Mapping[str, Callable[..., Any]]
@@ -23,7 +23,12 @@ Mistakes = Mapping[str, Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Verdict:
-    """`status` is "passed", "failed" or "not attempted"."""
+    """The result of a check. It is true if the answer passed.
+
+    Attributes:
+        status: "passed", "failed" or "not attempted".
+        message: The text that the check printed.
+    """
 
     status: str
     message: str
@@ -40,24 +45,22 @@ class Verdict:
 
 
 class _NoResultError(Exception):
-    """The attempt gave nothing to judge, and the message says why."""
+    """The attempt returned nothing to check, and the message says why."""
 
 
 @dataclass(frozen=True)
 class Exercise:
-    """A solution, and what it takes to judge a learner's attempt at it.
-
-    `_case(random, size)` makes the arguments for one try. `_judge(got, want, *arguments)` says what
-    is wrong with one result, and never guesses why. `_mistakes` holds wrong solutions under their
-    explanations; one is given only to an attempt that agrees with it on every input. `_compare`
-    is handed the attempt itself, for what only several calls can show.
-    """
+    """An exercise, as `batchlab.exercise` returns it."""
 
     _answer: Callable[..., Any] = field(repr=False)
     _hint: str = field(repr=False)
+    # `_case(random, size)` makes the arguments of one test case.
     _case: Callable[[Random, int], tuple[Any, ...]] = field(repr=False)
+    # `_judge(got, want, *arguments)` says what is wrong with a result, and never guesses why.
     _judge: Callable[..., str | None] = field(repr=False)
+    # Wrong solutions, by explanation. One is named only if an attempt matches it on every input.
     _mistakes: Mistakes = field(default_factory=dict, repr=False, hash=False)
+    # `_compare(attempt)` checks properties that only several calls can show.
     _compare: Callable[[Callable[..., Any]], str | None] = field(default=lambda _: None, repr=False)
 
     @property
@@ -66,7 +69,7 @@ class Exercise:
 
     @property
     def solution_source(self) -> str:
-        """Ready to paste into any lesson, whatever that has imported."""
+        """The solution with its imports, ready to paste into any lesson."""
         source = inspect.getsource(self._answer)
         imports = "".join(line for name, line in IMPORTS.items() if f"{name}." in source)
         return f"{imports}\n\n{source}" if imports else source
@@ -75,13 +78,49 @@ class Exercise:
         return f"<exercise {self.name}: use .check({self.name}), .hint() or .solution()>"
 
     def hint(self) -> None:
+        """Print a hint.
+
+        Example:
+            >>> import batchlab
+            >>> batchlab.exercise("round_up_width").hint()
+            Divide the longest length by the multiple, round up, and multiply again.
+        """
         print(textwrap.fill(self._hint, 100))
 
     def solution(self) -> None:
+        """Print the source code of a solution.
+
+        Example:
+            >>> import batchlab
+            >>> batchlab.exercise("count_classes").solution()
+            def count_classes(labels: list[int]) -> int:
+                return max(labels) + 1
+        """
         print(self.solution_source, end="")
 
     def check(self, attempt: Callable[..., Any]) -> Verdict:
-        """Try `attempt` on seeded inputs, from small to large, and print the first mistake."""
+        """Call your function on seeded inputs, from small to large, and print the first mistake.
+
+        A wrong answer never raises. In a notebook, a pass is recorded for `batchlab.progress`.
+
+        Args:
+            attempt: Your function itself, not its result.
+
+        Returns:
+            The verdict, with `passed`, `status` and `message`.
+
+        Raises:
+            ValueError: If `attempt` is not callable.
+
+        Example:
+            >>> import batchlab
+            >>> verdict = batchlab.exercise("count_padding").check(sum)  # doctest: +ELLIPSIS
+            count_padding: not yet: that counts the real tokens, not the padding.
+            The smallest input that failed:
+              lengths = [...]
+            >>> verdict.status
+            'failed'
+        """
         if not callable(attempt):
             raise ValueError(f"check takes the function itself, as in check({self.name}).")
         verdict = self._verdict(attempt)
@@ -92,12 +131,15 @@ class Exercise:
 
     def _verdict(self, attempt: Callable[..., Any]) -> Verdict:
         random = Random(0)
-        cases = [(self._case(random, size), size) for size in SIZES for _ in range(TRIES_A_SIZE)]
+        cases = [(self._case(random, size), size) for size in SIZES for _ in range(CASES_PER_SIZE)]
         try:
             for arguments, size in cases:
                 if fault := self._fault(attempt, arguments, size):
                     names = inspect.signature(self._answer).parameters
-                    given = [f"  {n} = {_shown(v)}" for n, v in zip(names, arguments, strict=True)]
+                    given = [
+                        f"  {n} = {_one_line_repr(v)}"
+                        for n, v in zip(names, arguments, strict=True)
+                    ]
                     reason = self._known_mistake(attempt, cases)
                     lines = [f"not yet: {reason or fault}.", "The smallest input that failed:"]
                     return Verdict("failed", "\n".join([*lines, *given]))
@@ -118,34 +160,38 @@ class Exercise:
         want = self._answer(*copy.deepcopy(case))
         try:
             return self._judge(got, want, *case)
-        except Exception:  # the judge met a result of another kind, and its error would mislead
-            gave, due = (textwrap.shorten(_shown(result), 150) for result in (got, want))
-            return f"it gave {gave}, and should give something like {due}"
+        except (
+            Exception
+        ):  # the result has an unexpected type, and the checker's error would mislead
+            gave, expected = (
+                textwrap.shorten(_one_line_repr(result), 150) for result in (got, want)
+            )
+            return f"it gave {gave}, and should give something like {expected}"
 
     def _known_mistake(self, attempt: Callable[..., Any], cases: list[Any]) -> str | None:
-        suspects = dict(self._mistakes)
+        candidates = dict(self._mistakes)
         for arguments, size in cases:
-            if not suspects:
+            if not candidates:
                 break
             try:
                 got = _result(attempt, arguments, size)
             except (_NoResultError, NotImplementedError):
                 return None
-            suspects = {
+            candidates = {
                 reason: wrong
-                for reason, wrong in suspects.items()
+                for reason, wrong in candidates.items()
                 if _same(got, wrong(*copy.deepcopy(arguments)))
             }
-        return next(iter(suspects), None)
+        return next(iter(candidates), None)
 
 
 def _result(attempt: Callable[..., Any], arguments: tuple[Any, ...], size: int) -> Any:
     given = copy.deepcopy(arguments)
     try:
-        got = run(attempt, given, TURNS * size**2)
+        got = run(attempt, given, MAX_ITERATIONS * size**2)
     except NotImplementedError:
         raise
-    except Endless as error:
+    except EndlessLoop as error:
         raise _NoResultError(error) from None
     except SystemExit:
         raise _NoResultError("it called exit, where it should return its result") from None
@@ -153,7 +199,7 @@ def _result(attempt: Callable[..., Any], arguments: tuple[Any, ...], size: int) 
         raise _NoResultError(f"trying it raised {type(error).__name__}: {error}") from None
     if got is None:
         raise _NoResultError("it returned None, so a return may be missing")
-    if _shown(given) != _shown(arguments):
+    if _one_line_repr(given) != _one_line_repr(arguments):
         raise _NoResultError(
             "it changed its input, which the next epoch would read; work on a copy"
         )
@@ -164,17 +210,17 @@ def _same(got: Any, other: Any) -> bool:
     """Equal in value, whether held in lists, tuples, arrays or tensors."""
     got, other = (x.tolist() if hasattr(x, "tolist") else x for x in (got, other))
     if isinstance(other, list | tuple | range):
-        fits = isinstance(got, list | tuple | range) and len(got) == len(other)
-        return fits and all(map(_same, got, other))
+        same_structure = isinstance(got, list | tuple | range) and len(got) == len(other)
+        return same_structure and all(map(_same, got, other))
     if isinstance(other, Mapping):
-        fits = isinstance(got, Mapping) and set(got) == set(other)
-        return fits and all(_same(got[key], other[key]) for key in other)
+        same_structure = isinstance(got, Mapping) and set(got) == set(other)
+        return same_structure and all(_same(got[key], other[key]) for key in other)
     if isinstance(got, int | float) and isinstance(other, int | float):
         return bool(np.isclose(float(got), other, rtol=1e-5, atol=1e-6, equal_nan=True))
     return bool(got == other)
 
 
-def _shown(value: Any) -> str:
+def _one_line_repr(value: Any) -> str:
     return " ".join(repr(value).split())
 
 
@@ -207,7 +253,7 @@ def differing_rows(what: str, got: Any, want: list[Any]) -> str | None:
         if row != to_numpy(wanted).tolist():
             return f"{what} {number} is {row}, and should be {to_numpy(wanted).tolist()}"
     if len(rows) < len(want):
-        return f"{what} {len(rows)} is missing: it gave {len(rows)} where {len(want)} are due"
+        return f"{what} {len(rows)} is missing: it gave {len(rows)}, and should give {len(want)}"
     if len(rows) > len(want):
         return f"{what} {len(want)}, {rows[len(want)]}, is one too many"
     return None
@@ -224,7 +270,7 @@ def lost_or_repeated(batches: Any, count: int) -> str | None:
 
 
 def numbers(what: str) -> Callable[..., str | None]:
-    """The judge of an exercise whose result is one number, or one array of them."""
+    """The `_judge` of an exercise whose result is one number, or one array of them."""
     return lambda got, want, *_: differs(what, got, want)
 
 
@@ -235,9 +281,9 @@ def lengths_case(random: Random, size: int) -> list[int]:
 def mask_case(random: Random, size: int) -> np.ndarray:
     """An attention mask of two or three rows, padded on either side."""
     lengths = np.array(lengths_case(random, size))[:3]
-    return (np.arange(lengths.max()) < lengths[:, None]).astype(int)[
-        :, :: random.choice([1, 1, -1])
-    ]
+    mask = (np.arange(lengths.max()) < lengths[:, None]).astype(int)
+    direction = random.choice([1, 1, -1])
+    return mask[:, ::direction]
 
 
 def rows_case(random: Random, size: int) -> list[list[int]]:

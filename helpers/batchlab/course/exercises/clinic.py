@@ -1,4 +1,4 @@
-"""Judges the repairs of lesson 13: the audit must be clean, and nothing may have been given up."""
+"""Checks the fixes of lesson 13: the audit must find nothing, and no data may be lost."""
 
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from batchlab.course.exercises import keeping
 from batchlab.course.exercises.checking import Verdict
 from batchlab.course.exercises.progress import record
 
-MOST_COPIES = 4  # a pass that holds its data more often than this is taken to be endless
+MOST_COPIES = 4  # an epoch that repeats its data more often than this counts as infinite
 
 
 class Case(NamedTuple):
@@ -39,7 +39,28 @@ CASES = {
 
 
 class Clinic:
-    """Holds a copy of the rows that each repaired pipeline must still deliver."""
+    """Checks your fixes to the faulty pipelines of lesson 13.
+
+    Args:
+        rows: The tokenized rows that a fixed pipeline must still deliver: a `Dataset` or dicts,
+            with `input_ids` and any `label` or `labels`. The clinic keeps a copy.
+        tokenizer: The tokenizer that encoded the rows.
+
+    Raises:
+        ValueError: If there are no rows, or a row has no `input_ids`.
+
+    Example:
+        >>> import batchlab
+        >>> from transformers import AutoTokenizer
+        >>> tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> rows = [{**tokenizer("good " * n), "label": n % 2} for n in range(1, 9)]
+        >>> clinic = batchlab.Clinic(rows, tokenizer)
+        >>> batch = tokenizer.pad(rows, return_tensors="np")
+        >>> del batch["attention_mask"]
+        >>> clinic.check(2, [batch]).passed  # doctest: +ELLIPSIS
+        Case 2: the fault is still there...
+        False
+    """
 
     def __init__(self, rows: Iterable[Mapping[str, Any]], tokenizer: Any) -> None:
         rows = list(rows)
@@ -50,7 +71,20 @@ class Clinic:
     def check(
         self, case: int, batches: Any, *, validation: Any = None, tokenizer: Any = None
     ) -> Verdict:
-        """Print whether `batches` is mended. The case's own fault is named only once it is."""
+        """Print whether a pipeline is fixed. The case's fault is named only after it is fixed.
+
+        Args:
+            case: The number of the case in lesson 13, from 1 to 12.
+            batches: The pipeline: an iterable of batches, or a function that returns one.
+            validation: The validation batches, for a case that splits the rows.
+            tokenizer: The pipeline's tokenizer, if it is not the clinic's.
+
+        Returns:
+            The verdict, with `passed`, `status` and `message`. See `Clinic` for an example.
+
+        Raises:
+            ValueError: If there is no such case.
+        """
         if case not in CASES:
             raise ValueError(f"There is no case {case!r}. Give a number from 1 to {len(CASES)}.")
         tokenizer = self._tokenizer if tokenizer is None else tokenizer
@@ -77,8 +111,8 @@ class Clinic:
         repair = keeping.Repair(self._due, first, second, held_out)
         for rule in case.rules:
             if lost := rule(repair):
-                return Verdict("failed", f"not yet: audit is content, but {lost}.")
-        return Verdict("passed", f"mended, and nothing is lost. The fault was {case.code}.")
+                return Verdict("failed", f"not yet: audit finds nothing, but {lost}.")
+        return Verdict("passed", f"fixed, and nothing is lost. The fault was {case.code}.")
 
 
 def _passes(source: Any, tokenizer: Any, task: str, limit: int) -> list[list[View]]:

@@ -16,7 +16,7 @@ from batchlab.course.exercises.checking import (
 
 
 def _right_padded(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of two or more tokens that close with the end token, which is the padding too."""
+    """Rows of two or more tokens that end with the end token, which is also the pad token."""
     lengths = np.array(lengths_case(random, size))[:, None] + 1
     columns = np.arange(lengths.max())
     words = random.randint(10, 99, size=(len(lengths), len(columns)))
@@ -50,8 +50,8 @@ def _answers_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray, np
 
 
 def causal_block_mask(lengths: list[int]) -> np.ndarray:
-    owner = np.repeat(np.arange(len(lengths)), lengths)
-    allowed = np.tril(owner[:, None] == owner[None, :])
+    segment_ids = np.repeat(np.arange(len(lengths)), lengths)
+    allowed = np.tril(segment_ids[:, None] == segment_ids[None, :])
     return np.where(allowed, 0.0, np.finfo(np.float32).min)[None, None]
 
 
@@ -65,13 +65,13 @@ def _judge_causal_mask(got: Any, want: np.ndarray, lengths: list[int]) -> str | 
     wrong = np.argwhere(np.where(allowed, mask[0, 0] != 0, ~(mask[0, 0] <= -1e4)))
     if not len(wrong):
         return None
-    token, seen = wrong[0]
-    found = f"the entry for token {token} looking at token {seen} is {mask[0, 0, token, seen]:.3g}"
-    if allowed[token, seen]:
+    query, key = wrong[0]
+    found = f"the entry for query {query} and key {key} is {mask[0, 0, query, key]:.3g}"
+    if allowed[query, key]:
         return f"{found}, and should be 0"
-    owner = np.repeat(np.arange(len(lengths)), lengths)
-    where = "comes later" if owner[token] == owner[seen] else "is in another example"
-    return f"{found}; token {seen} {where}, so it should be the lowest float"
+    segment_ids = np.repeat(np.arange(len(lengths)), lengths)
+    where = "comes later" if segment_ids[query] == segment_ids[key] else "is in another example"
+    return f"{found}; token {key} {where}, so it should be the lowest float"
 
 
 def positions_from_mask(mask: np.ndarray) -> np.ndarray:
@@ -90,13 +90,13 @@ def cut_answers(output: list[list[int]], width: int, end_id: int) -> list[list[i
 
 
 def _output_case(random: Random, size: int) -> tuple[list[list[int]], int, int]:
-    """As `generate` returns it: padding, prompt, answer and, unless the limit came first, ends."""
-    prompts, end_id, limit = lengths_case(random, size), random.randint(3), size + 1
+    """Rows as `generate` returns them: padding, prompt, answer, and any end tokens."""
+    prompts, end_id, max_new_tokens = lengths_case(random, size), random.randint(3), size + 1
     width, output = max(prompts), []
     for prompt in prompts:
-        words = random.randint(10, 99, size=prompt + random.randint(limit + 1)).tolist()
+        words = random.randint(10, 99, size=prompt + random.randint(max_new_tokens + 1)).tolist()
         row = [end_id] * (width - prompt) + words
-        output.append(row + [end_id] * (width + limit - len(row)))
+        output.append(row + [end_id] * (width + max_new_tokens - len(row)))
     return output, width, end_id
 
 
@@ -118,8 +118,8 @@ EXERCISES = [
         _right_padded,
         _judge_shift,
         {
-            "the weights are cut like the inputs, so each short row is scored on one cell of "
-            "padding": lambda ids, mask: (ids[:, :-1], ids[:, 1:], mask[:, :-1]),
+            "the weights are cut like the inputs, so each short row is scored on one padding "
+            "position": lambda ids, mask: (ids[:, :-1], ids[:, 1:], mask[:, :-1]),
             "the shift goes the wrong way, and asks for the token before": lambda ids, mask: (
                 (ids[:, 1:], ids[:, :-1], mask[:, 1:])
             ),

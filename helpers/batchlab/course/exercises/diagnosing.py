@@ -1,4 +1,4 @@
-"""Exercises on mending pipelines and preparing your own data: lessons 13 and 14."""
+"""Exercises on fixing pipelines and preparing your own data: lessons 13 and 14."""
 
 import operator
 from typing import Any
@@ -26,11 +26,11 @@ def _labels_case(random: Random, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def leaked_rows(train: list[str], validation: list[str]) -> list[int]:
-    def plain(text: str) -> str:
+    def normalize(text: str) -> str:
         return " ".join(text.lower().split())
 
-    known = {plain(text) for text in train}
-    return [row for row, text in enumerate(validation) if plain(text) in known]
+    known = {normalize(text) for text in train}
+    return [row for row, text in enumerate(validation) if normalize(text) in known]
 
 
 def _texts_case(random: Random, size: int) -> tuple[list[str], list[str]]:
@@ -54,7 +54,7 @@ def length_limit(lengths: list[int], share: float) -> int:
 def _judge_limit(got: Any, want: int, lengths: list[int], share: float) -> str | None:
     wrong = differs("the limit", got, want)
     if wrong and np.shape(got) == () and got < want:
-        return f"a limit of {got} leaves only {np.mean(np.array(lengths) <= got):.0%} whole"
+        return f"only {np.mean(np.array(lengths) <= got):.0%} of the rows fit a limit of {got}"
     return wrong
 
 
@@ -73,9 +73,10 @@ def _judge_split(got: Any, _: Any, labels: list[int], every: int) -> str | None:
     if mistake := lost_or_repeated(got, len(labels)):
         return mistake
     for label in sorted(set(labels)):
-        held_out, due = sum(labels[row] == label for row in got[1]), labels.count(label) // every
-        if held_out != due:
-            return f"class {label} has {held_out} rows in validation, and should have {due}"
+        held_out = sum(labels[row] == label for row in got[1])
+        expected = labels.count(label) // every
+        if held_out != expected:
+            return f"class {label} has {held_out} rows in validation, and should have {expected}"
     return None
 
 
@@ -93,13 +94,13 @@ EXERCISES = [
     ),
     Exercise(
         leaked_rows,
-        "Bring every text to one form with lower() and split(), and put training's in a set.",
+        "Normalize every text with lower() and split(), and put the training texts in a set.",
         _texts_case,
         _judge_leak,
     ),
     Exercise(
         length_limit,
-        "Sort the lengths. The answer is the one at place ceil(share * count), counting from 1.",
+        "Sort the lengths. The answer is the one at rank ceil(share * count), counting from 1.",
         lambda r, size: (lengths_case(r, size), float(r.choice([0.5, 0.75, 0.875, 1]))),
         _judge_limit,
     ),

@@ -8,7 +8,7 @@ from batchlab.course.exercises.checking import Exercise, Random, lengths_case, n
 
 
 def example_boundaries(position_ids: list[int]) -> list[int]:
-    starts = [place for place, position in enumerate(position_ids) if position == 0]
+    starts = [index for index, position in enumerate(position_ids) if position == 0]
     return [*starts, len(position_ids)]
 
 

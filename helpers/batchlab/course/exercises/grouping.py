@@ -1,5 +1,6 @@
 """Exercises on buckets, budgets and packing: lessons 10 and 11."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def _judge_buckets(got: Any, want: Any, lengths: list[int], batch_size: int) -> 
     if sizes != sorted(map(len, want)):
         return f"the batches have {sizes} rows; all but one should have {batch_size}"
     spans = sorted((min(lengths[r] for r in b), max(lengths[r] for r in b)) for b in batches)
-    for (low, high), (next_low, next_high) in zip(spans, spans[1:], strict=False):  # noqa: RUF007
+    for (low, high), (next_low, next_high) in pairwise(spans):
         if high > next_low:
             return f"one batch has lengths {low} to {high} and another {next_low} to {next_high}"
     return None
@@ -49,9 +50,9 @@ def _judge_budget(got: Any, want: Any, lengths: list[int], max_tokens: int) -> s
     if mistake := lost_or_repeated(batches, len(lengths)):
         return mistake
     for number, batch in enumerate(batches):
-        cells = len(batch) * max((lengths[row] for row in batch), default=0)
-        if cells > max_tokens:
-            return f"batch {number} has {cells} cells once it is padded, which is over the budget"
+        padded_size = len(batch) * max((lengths[row] for row in batch), default=0)
+        if padded_size > max_tokens:
+            return f"batch {number} has {padded_size} tokens with padding, which is over the budget"
     return differing_rows("batch", batches, want)
 
 
@@ -67,8 +68,8 @@ def _judge_positions(got: Any, want: list[int], lengths: list[int], row_length: 
 
 
 def block_mask(lengths: list[int]) -> np.ndarray:
-    owner = np.repeat(np.arange(len(lengths)), lengths)
-    allowed = owner[:, None] == owner[None, :]
+    segment_ids = np.repeat(np.arange(len(lengths)), lengths)
+    allowed = segment_ids[:, None] == segment_ids[None, :]
     return np.where(allowed, 0, np.finfo(np.float32).min).astype(np.float32)[None, None]
 
 

@@ -1,4 +1,4 @@
-"""What a repair in the clinic must keep. Each rule says what was lost, or returns None."""
+"""What a fix in the clinic must preserve. Each rule says what was lost, or returns None."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ BATCH_SIZE = 8
 
 
 class Example(NamedTuple):
-    """`labels` has one entry for a class, one a token for tags or targets, or none."""
+    """`labels` has one entry for a class, one per token for tags or targets, or none."""
 
     ids: tuple[int, ...]
     labels: tuple[int, ...]
@@ -23,7 +23,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Repair:
-    """The rows that are due, in their stored order, beside the batches of two passes."""
+    """The expected rows, in their stored order, and the batches of two epochs."""
 
     due: list[Example]
     first: list[View]
@@ -81,16 +81,18 @@ def labels(repair: Repair) -> str | None:
     right = next(example for example in repair.due if example.ids == changed[0].ids)
     had, has = (sum(x != IGNORED for x in example.labels) for example in (right, changed[0]))
     lost = f"{len(changed)} of {len(came)} rows no longer have their own labels"
-    return lost + f". In one of them the loss counts {has}, and should count {had}" * (had != has)
+    if had == has:
+        return lost
+    return f"{lost}. In one of them the loss counts {has}, and should count {had}"
 
 
 def mixed(repair: Repair) -> str | None:
     stored = {example.ids: place for place, example in enumerate(repair.due)}
     places = [stored[example.ids] for example in _examples(repair.first)]
-    likeness = np.corrcoef(places, np.arange(len(places)))[0, 1]
-    if abs(likeness) < 5 / np.sqrt(len(places)):  # five deviations of a fair shuffle
+    correlation = np.corrcoef(places, np.arange(len(places)))[0, 1]
+    if abs(correlation) < 5 / np.sqrt(len(places)):  # five standard deviations of a shuffle
         return None
-    return f"the rows still follow their stored order, with a correlation of {likeness:.1f}"
+    return f"the rows still follow their stored order, with a correlation of {correlation:.1f}"
 
 
 def new_neighbours(repair: Repair) -> str | None:

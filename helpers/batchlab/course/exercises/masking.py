@@ -21,9 +21,7 @@ def _windows_case(random: Random, size: int) -> tuple[list[int], int, int, int]:
 def _judge_windows(got: Any, want: Any, _: Any, length: int, *__: int) -> str | None:
     for number, window in enumerate(got):
         if len(window) != length:
-            return (
-                f"window {number} has {len(window)} ids, and needs {length} with its two specials"
-            )
+            return f"window {number} has {len(window)} ids, and needs {length} with [CLS] and [SEP]"
     return differing_rows("window", got, want)
 
 
@@ -58,7 +56,7 @@ EXERCISES = [
         _labels_case,
         _judge_labels,
         {
-            "the labels are the mask id; take them from the ids before those are hidden": (
+            "the labels are the mask id; take them from the ids before they are masked": (
                 lambda ids, chosen, mask: (
                     np.where(chosen, mask, ids),
                     np.where(chosen, mask, -100),

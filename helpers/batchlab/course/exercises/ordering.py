@@ -25,18 +25,18 @@ def buffer_shuffle(count: int, buffer_size: int, seed: int) -> list[int]:
 
 
 def _judge_shuffle(got: Any, _: Any, count: int, buffer_size: int, seed: int) -> str | None:
-    """Any use of the seed is right, so one order is judged only by what a buffer allows."""
+    """Any use of the seed is right, so check only that a buffer could give this order."""
     order = [int(row) for row in got]
     if mistake := lost_or_repeated([order], count):
         return mistake
-    for place, row in enumerate(order):
-        if row >= place + buffer_size:
-            return f"row {row} came out at position {place}, before it could be in the buffer"
+    for position, row in enumerate(order):
+        if row >= position + buffer_size:
+            return f"row {row} came out at position {position}, before it could be in the buffer"
     return None
 
 
 def _compare_shuffles(shuffle: Callable[..., Any]) -> str | None:
-    """Each bound lies over five deviations from what a fair draw gives."""
+    """Each threshold is over five standard deviations from the result of uniform sampling."""
     count, size = 2000, 4
     results = [shuffle(count, size, seed) for seed in (1, 1, 2)]
     for got in results:
@@ -48,9 +48,9 @@ def _compare_shuffles(shuffle: Callable[..., Any]) -> str | None:
     if order == other:
         return "the seeds 1 and 2 gave the same order"
     buffer, ages = list(range(size)), []
-    for place, row in enumerate(order[:-size]):
+    for position, row in enumerate(order[:-size]):
         ages.append(buffer.index(row))
-        buffer = [*(waiting for waiting in buffer if waiting != row), place + size]
+        buffer = [*(waiting for waiting in buffer if waiting != row), position + size]
     for age, name in enumerate(("oldest", "second oldest", "second newest", "newest")):
         if abs((share := ages.count(age) / len(ages)) - 1 / size) > 0.06:
             return f"the {name} of {size} rows in the buffer left {share:.0%} of the time, not 25%"
@@ -87,7 +87,7 @@ EXERCISES = [
     Exercise(
         buffer_shuffle,
         "Append each row to a list. When the list is full, pop a random one of its rows. "
-        "After the last row, shuffle what is left and hand that out too.",
+        "After the last row, shuffle what is left and append that too.",
         lambda r, size: (2 * size, r.randint(1, 6), r.randint(100)),
         _judge_shuffle,
         _compare=_compare_shuffles,

@@ -49,7 +49,7 @@ EXERCISES = [
         "are the user's, and the odd ones the assistant's.",
         _roles_case,
         numbers("the position"),
-        {"that finds only a role that comes twice running; say whose turn it is": _first_repeat},
+        {"that finds only a role that comes twice in a row; say whose turn it is": _first_repeat},
     ),
     Exercise(
         held_out_rows,
@@ -58,7 +58,7 @@ EXERCISES = [
         _groups_case,
         _judge_rows,
         {
-            "that takes rows by their place, which parts a group": lambda groups, every: list(
+            "that selects rows by their index, which splits a group": lambda groups, every: list(
                 range(every - 1, len(groups), every)
             )
         },

@@ -72,7 +72,7 @@ _SHARE_MISTAKES: Mistakes = {
     "the last batch may have fewer rows": lambda n, size: (
         sum(n) / sum(size * max(batch) for batch in _batches(n, size))
     ),
-    "add up the cells first and divide once, so that a wide batch counts for more": (
+    "add up the positions first and divide once, so that a wide batch counts for more": (
         lambda n, size: np.mean([np.mean(batch) / max(batch) for batch in _batches(n, size)])
     ),
 }
@@ -96,11 +96,11 @@ _WIDTH_MISTAKES: Mistakes = {
 EXERCISES = [
     Exercise(
         count_padding,
-        "The batch has len(lengths) rows of max(lengths) cells. What is not a token is padding.",
+        "The batch has len(lengths) rows of max(lengths) positions. Subtract the real tokens.",
         lambda random, size: (lengths_case(random, size),),
         numbers("the count"),
         {
-            "that counts every cell, the real tokens too": lambda n: len(n) * max(n),
+            "that counts every position, the real tokens too": lambda n: len(n) * max(n),
             "that counts the real tokens, not the padding": sum,
         },
     ),
@@ -136,7 +136,7 @@ EXERCISES = [
     ),
     Exercise(
         real_share,
-        "Slice the lengths into batches. Each has len(batch) * max(batch) cells.",
+        "Slice the lengths into batches. Each has len(batch) * max(batch) positions.",
         lambda random, size: (lengths_case(random, size), random.randint(2, 4)),
         numbers("the share"),
         _SHARE_MISTAKES,

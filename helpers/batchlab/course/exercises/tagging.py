@@ -1,4 +1,4 @@
-"""Exercises on tags, and on scores that cannot be flattered: lessons 08 and 09."""
+"""Exercises on tags and metrics: lessons 08 and 09."""
 
 from typing import Any
 
@@ -23,10 +23,10 @@ def _subword_case(random: Random, size: int) -> tuple[list[int | None], list[int
 
 
 def _judge_subwords(got: Any, want: list[int], word_ids: Any, _: Any) -> str | None:
-    for place, (label, wanted, word) in enumerate(zip(got, want, word_ids, strict=False)):
+    for position, (label, wanted, word) in enumerate(zip(got, want, word_ids, strict=False)):
         if wanted == -100 != label:
-            what = "a special token" if word is None else f"a later piece of word {word}"
-            return f"position {place} is {what}, and needs -100"
+            what = "a special token" if word is None else f"a later subword of word {word}"
+            return f"position {position} is {what}, and needs -100"
     return differs("the list of labels", got, want)
 
 
@@ -97,13 +97,13 @@ EXERCISES = [
     ),
     Exercise(
         matthews,
-        "For two classes it is the ordinary correlation, np.corrcoef. Treat one class apart.",
+        "For two classes it is the ordinary correlation, np.corrcoef. Handle a single class first.",
         lambda random, size: tuple(random.randint(2, size=(2, size + 2))),
         _judge_matthews,
     ),
     Exercise(
         wrong_sentences,
-        "Walk along rows, predictions and labels together. sentences[row] is the text.",
+        "Loop over rows, predictions and labels together. sentences[row] is the text.",
         _sentences_case,
         _judge_sentences,
         {

@@ -13,7 +13,7 @@ def majority_accuracy(train_labels: list[int], validation_labels: list[int]) -> 
 
 
 def _majority_case(random: Random, size: int) -> tuple[list[int], list[int]]:
-    """The commonest label leads by one, so it seldom has half of the rows."""
+    """The most frequent label leads by one, so it seldom has half of the rows."""
     train = random.randint(4, size=2 * size).tolist()
     train.append(max(train, key=train.count))
     return random.permutation(train).tolist(), random.randint(4, size=size + 2).tolist()
@@ -86,7 +86,7 @@ def per_step_losses(running_means: list[float]) -> list[float]:
 EXERCISES = [
     Exercise(
         majority_accuracy,
-        "Find the commonest training label, then its share of the validation labels.",
+        "Find the most frequent training label, then its share of the validation labels.",
         _majority_case,
         numbers("the accuracy"),
         {
@@ -138,7 +138,7 @@ EXERCISES = [
         _difference_case,
         numbers("the difference"),
         {
-            "that difference lies on padding, which nothing reads": (
+            "that difference is at a padding position, which is not used": (
                 lambda first, second, _: np.abs(first - second).max()
             ),
             "a negative difference counts too": lambda a, b, mask: (a - b)[mask == 1].max(),
