@@ -45,7 +45,17 @@ MODELS |= dict.fromkeys(
 )
 # The Hub counts requests in windows of five minutes, and says how many seconds of this one remain.
 LIMITED = (429, {"RateLimit": '"api";r=0;t=0'}, b"")
+LIMITED_FOR_LONG = (429, {"RateLimit": '"api";r=0;t=300'}, b"")
 DOWN = (503, {"Retry-After": "0"}, b"")
+# What huggingface_hub looks at to know Colab, and what it calls to read a notebook's secret.
+COLAB = """
+import builtins, sys, types
+builtins.get_ipython = lambda: "<google.colab._shell.Shell object>"
+colab = sys.modules["google.colab"] = types.ModuleType("google.colab")
+colab.__spec__ = __import__("importlib.machinery").machinery.ModuleSpec("google.colab", None)
+colab.userdata = types.SimpleNamespace(get=lambda name: print("DIALOG", name) or "hf_made_up")
+sys.modules["google.colab.errors"] = types.SimpleNamespace(Error=Exception)
+"""
 
 
 @functools.cache

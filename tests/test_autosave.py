@@ -2,13 +2,17 @@
 
 import contextlib
 import json
+import shutil
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import nbformat
 import pytest
+from jupyterlab.commands import get_app_dir
 
+from batchlab.course import jupyter_lab
 from batchlab.course.jupyter_lab import AUTOSAVE_SECONDS
 from tools.serving import PATIENCE_SECONDS, running_lab
 
@@ -83,3 +87,15 @@ def test_the_learner_s_own_interval_is_kept(tmp_path, monkeypatch, place):
     default = served["schema"]["properties"]["autosaveInterval"]["default"]
     expected = (own, AUTOSAVE_SECONDS) if place == "settings" else ({}, 600)
     assert (served["settings"], default) == expected and file.read_text() == written
+
+
+def test_an_interval_in_the_installation_s_overrides_is_kept(tmp_path, monkeypatch):
+    shutil.copytree(Path(get_app_dir(), "schemas"), tmp_path / "schemas")
+    (tmp_path / "settings").mkdir()
+    own = {PLUGIN: {"autosaveInterval": 600}}
+    (tmp_path / "settings" / "overrides.json").write_text(json.dumps(own))
+    monkeypatch.setenv("JUPYTERLAB_DIR", str(tmp_path))
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", "")
+    jupyter_lab._change_defaults(tmp_path)
+    written = json.loads((tmp_path / "labconfig" / "default_setting_overrides.json").read_text())
+    assert written == jupyter_lab.DEFAULTS | {PLUGIN: {}}

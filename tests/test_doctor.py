@@ -20,7 +20,7 @@ def pretend(monkeypatch, **versions):
 
 def test_doctor_finds_no_fault_here(monkeypatch, capsys):
     batchlab.setup()
-    monkeypatch.setattr(doctor, "PATIENCE_SECONDS", 600)  # a busy machine is no fault
+    monkeypatch.setattr(doctor, "TIMEOUT_SECONDS", 600)  # a busy machine is no fault
     assert doctor.doctor() == 0
     lines = capsys.readouterr().out.splitlines()[1:]
     assert [line.split()[:2] for line in lines] == [

@@ -1,30 +1,26 @@
-"""Models from a Hub that is busy, and from a Colab that guards its token."""
+"""Loading models from a Hub that is busy, down or silent, and on Colab."""
 
 import re
+import threading
 from pathlib import Path
 
 import pytest
 
 import batchlab
-from fake_hub import DOWN, LIMITED, failing, like_the_hub
+from fake_hub import COLAB, DOWN, LIMITED, LIMITED_FOR_LONG, failing, like_the_hub
 from support import python
 
 pytestmark = pytest.mark.slow
 LESSON = """
-import batchlab
-settings = batchlab.setup()
+import batchlab, huggingface_hub as hf
 from transformers import AutoModel, AutoTokenizer
-AutoModel.from_pretrained(settings.checkpoint)
-print(len(AutoTokenizer.from_pretrained(settings.checkpoint)))
-"""
-# What huggingface_hub looks at to know Colab, and what it calls to read a notebook's secret.
-COLAB = """
-import builtins, sys, types
-builtins.get_ipython = lambda: "<google.colab._shell.Shell object>"
-colab = sys.modules["google.colab"] = types.ModuleType("google.colab")
-colab.__spec__ = __import__("importlib.machinery").machinery.ModuleSpec("google.colab", None)
-colab.userdata = types.SimpleNamespace(get=lambda name: print("DIALOG", name) or "hf_made_up")
-sys.modules["google.colab.errors"] = types.SimpleNamespace(Error=Exception)
+
+def load():
+    AutoModel.from_pretrained(batchlab.TINY_BERT)
+    print(len(AutoTokenizer.from_pretrained(batchlab.TINY_BERT)))
+
+def hub_becomes(state):
+    hf.get_session().get(f"{hf.constants.ENDPOINT}/state/{state}")
 """
 WITH_TOKEN = """
 import batchlab, huggingface_hub as hf
@@ -34,15 +30,61 @@ print(hf.utils.build_hf_headers().get("authorization"))
 """
 
 
-def test_a_lesson_s_own_loads_outlast_a_refusal_and_then_use_the_cache(serve, tmp_path):
-    first = serve(failing(DOWN, "vocab.txt", times=2))
-    result = python("-c", LESSON, HF_ENDPOINT=first, HF_HOME=tmp_path)
-    assert result.stdout == "30522\n", result.stderr
+@pytest.fixture
+def changing_hub(serve):
+    """Starts a Hub whose state a lesson changes. Returns it, and each state's requests."""
+    over = threading.Event()
 
-    requests = []  # the limit is reached only after setup
-    limited = serve(lambda p: requests.append(p) or (LIMITED if requests[1:] else like_the_hub(p)))
-    result = python("-c", LESSON, HF_ENDPOINT=limited, HF_HOME=tmp_path)
-    assert (result.stdout, len(requests)) == ("30522\n", 2), (result.stderr, requests)
+    def start(**states):
+        states |= {"silent": lambda _: over.wait(300) and DOWN, "well": like_the_hub}
+        requests, history = {name: [] for name in states}, ["well"]
+
+        def respond(path):
+            if path.startswith("/state/"):
+                history.append(path.removeprefix("/state/"))
+                return 200, {}, b""
+            requests[history[-1]].append(path)
+            return states[history[-1]](path)
+
+        return serve(respond), requests
+
+    yield start
+    over.set()
+
+
+def run_lesson(steps, hub, home):
+    """The time limit is shorter than one wait for LIMITED_FOR_LONG."""
+    return python("-c", LESSON + steps, HF_ENDPOINT=hub, HF_HOME=home, timeout=280)
+
+
+def test_a_lesson_s_own_loads_outlast_a_refusal_and_then_use_the_cache(changing_hub, tmp_path):
+    limited, down = failing(LIMITED_FOR_LONG), failing(DOWN)
+    flaky = failing(DOWN, "vocab.txt", times=2)
+    hub, requests = changing_hub(flaky=flaky, after_setup=limited, limited=limited, down=down)
+    steps = """
+hub_becomes("flaky"), batchlab.setup()
+hub_becomes("after_setup"), load()
+for state in ("limited", "down", "silent"):
+    hub_becomes(state), batchlab.setup(), load()
+"""
+    result = run_lesson(steps, hub, tmp_path)
+    assert (result.stdout, result.stderr) == ("30522\n" * 4, "")
+    assert len(requests["after_setup"]) < 10, requests
+    assert [len(requests[state]) for state in ("limited", "down", "silent")] == [1, 1, 1]
+
+
+def test_what_is_not_cached_still_downloads_after_a_failed_probe(changing_hub, tmp_path):
+    hub, _ = changing_hub(down=failing(DOWN), busy=failing(LIMITED, "gpt2/resolve", times=2))
+    steps = """
+batchlab.setup(frameworks=())
+hub_becomes("down"), batchlab.setup(frameworks=())
+hub_becomes("busy"), print(len(AutoTokenizer.from_pretrained("openai-community/gpt2")))
+hub_becomes("well"), hf.hf_hub_download(batchlab.TINY_BERT, "model.safetensors", local_dir=FOLDER)
+batchlab.setup(frameworks=()), print(hf.model_info(batchlab.TINY_BERT).id)
+"""
+    result = run_lesson(steps.replace("FOLDER", repr(str(tmp_path / "copy"))), hub, tmp_path)
+    assert result.stdout.endswith(f"50257\n{batchlab.TINY_BERT}\n"), result.stderr
+    assert result.stdout.count("waiting its turn") == 1
 
 
 def test_a_vocabulary_that_never_comes_is_an_error_in_setup(serve, tmp_path):

@@ -59,7 +59,7 @@ def one_line(stderr):
     return line
 
 
-def test_a_folder_is_finished_used_checked_and_mended(serve, tmp_path):
+def test_a_folder_is_finished_used_checked_and_fixed(serve, tmp_path):
     stick, home, requests = tmp_path / "stick", tmp_path / "home", []
     prefetch = ("-m", "batchlab", "prefetch")
     stopped = run(home, serve(failing(DOWN, "vocab.txt")), *prefetch, stick)
@@ -90,11 +90,11 @@ def test_a_folder_is_finished_used_checked_and_mended(serve, tmp_path):
     assert model.startswith("FAULT") and "has 5 of 30,522 tokens" in model
     assert "tokenizer_config.json is missing" in model and "gpt2 (" in model
     assert "t5-small (" in model and "Instruct (" in model and "pythia" not in model
-    assert data.startswith("FAULT") and "give acceptability (" in data and "pairs" not in data
+    assert data.startswith("FAULT") and ": acceptability (" in data and "pairs" not in data
     assert checked.returncode == 1 and requests == []
 
-    mended = run(home, serve(like_the_hub), *prefetch, stick)
-    assert mended.returncode == 0 and "Fetching openai-community/gpt2 again" in mended.stdout
+    fixed = run(home, serve(like_the_hub), *prefetch, stick)
+    assert fixed.returncode == 0 and "Fetching openai-community/gpt2 again" in fixed.stdout
     assert files_in(stick / "corpora" / "nyu-mll" / "glue" / "cola") == whole
 
 
@@ -125,7 +125,9 @@ def first_release(monkeypatch, tmp_path):
     monkeypatch.setenv("BATCHLAB_OFFLINE", str(tmp_path))
     monkeypatch.setenv("BATCHLAB_DATA", "")
     tried = []
-    monkeypatch.setattr(offline, "_trial", lambda names, **_: tried.extend(names) or {})
+    monkeypatch.setattr(
+        offline, "_load_in_subprocess", lambda names, **_: tried.extend(names) or {}
+    )
     monkeypatch.setattr(doctor, "_PROBES", {})
     return tmp_path, tried
 
@@ -152,7 +154,7 @@ def test_a_corpus_that_the_manifest_lists_is_missed(first_release, capsys):
         lambda: batchlab.dataset_path("openai/gsm8k"),
     ],
 )
-def test_a_new_lesson_on_an_older_folder_says_how_to_top_it_up(first_release, call):
+def test_a_new_lesson_on_an_older_folder_says_to_prefetch_again(first_release, call):
     with pytest.raises(ValueError, match=r"lacks .* cannot serve lesson.*19.*batchlab prefetch"):
         call()
 
@@ -162,10 +164,10 @@ def test_prefetch_from_an_older_folder_of_corpora(first_release, monkeypatch, ca
     monkeypatch.setenv("BATCHLAB_DATA", str(folder / "corpora"))
     monkeypatch.delenv("BATCHLAB_OFFLINE")
     monkeypatch.setattr(contents, "models_needed", dict)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_SYMLINKS", False)
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "")  # so that it is restored
     assert cli.main(["prefetch", str(folder / "new")]) == 0
     assert "lacks problems, so it cannot serve" in capsys.readouterr().out
-    assert contents.never_fetched(folder / "new", contents.ADDITIONS) == ["problems"]
+    assert contents.not_prefetched(folder / "new", contents.ADDITIONS) == ["problems"]
 
 
 def test_the_first_release_s_lessons_need_nothing_that_came_later():
@@ -190,9 +192,9 @@ def test_corpora_that_never_load_leave_the_folder_unfinished(monkeypatch, tmp_pa
     monkeypatch.setenv("BATCHLAB_DATA", str(source))
     monkeypatch.setattr(offline, "models_needed", dict)
     monkeypatch.setattr(contents, "models_needed", dict)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_SYMLINKS", False)
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "")  # so that it is restored
     assert cli.main(["prefetch", str(tmp_path / "stick")]) == 2
-    assert "does not give entities (" in one_line(capsys.readouterr().err)
+    assert "stick: entities (" in one_line(capsys.readouterr().err)
     assert not (tmp_path / "stick" / "prefetched.json").exists()
 
 

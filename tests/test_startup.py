@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import batchlab
-from batchlab.course import devices, libraries
+from batchlab.course import devices, libraries, patches
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 
@@ -84,7 +84,7 @@ def test_tensorflow_tries_its_card_in_another_process(tf, auto, monkeypatch, cap
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
     monkeypatch.setattr(devices, "_tensorflow_failure", devices._tensorflow_failure.__wrapped__)
     if not works:  # otherwise the real trial runs, on whatever this machine has
-        monkeypatch.setattr(devices, "_TENSORFLOW_TRIAL", "raise SystemExit('libdevice not found')")
+        monkeypatch.setattr(devices, "_TENSORFLOW_CHECK", "raise SystemExit('libdevice not found')")
     assert batchlab.setup(frameworks="tensorflow").device == ("cuda" if works else "cpu")
     assert hidden == ([] if works else [([], "GPU")])
     assert ("libdevice not found" in capsys.readouterr().out) != works
@@ -125,25 +125,11 @@ def test_a_library_that_was_only_missing_needs_no_restart():
     libraries.refuse_half_imported(["torch"])
 
 
-@pytest.mark.parametrize("too_late", [False, True])
-def test_triton_is_imported_before_tensorflow_or_not_at_all(monkeypatch, tmp_path, too_late):
-    (tmp_path / "triton.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(libraries, "triton_must_come_first", lambda: True)
-    for name in ("triton", "tensorflow"):
-        monkeypatch.setitem(sys.modules, name, sys)
-    del sys.modules["triton"]
-    if not too_late:
-        del sys.modules["tensorflow"]
-    libraries.import_triton_first()
-    assert (sys.modules["triton"] is None) == too_late
-
-
 def test_datasets_is_kept_from_a_torchvision_without_video_reader(monkeypatch):
     import datasets
 
     monkeypatch.setattr(datasets.config, "TORCHVISION_AVAILABLE", True)
     for clash in (False, True):
-        monkeypatch.setattr(libraries, "datasets_wants_video_reader", lambda clash=clash: clash)
+        monkeypatch.setattr(patches, "datasets_needs_video_reader", lambda clash=clash: clash)
         batchlab.setup()
         assert datasets.config.TORCHVISION_AVAILABLE is not clash

@@ -1,4 +1,4 @@
-"""Where the lessons and the sample lie: inside an installed wheel, or beside a checkout."""
+"""Where the lessons and the sample are: inside an installed wheel, or beside a checkout."""
 
 from pathlib import Path
 

@@ -9,8 +9,9 @@ from typing import Any
 from batchlab.course import hub, settings
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-# A model has some of each. The vocabulary is fetched last, so where it is, the rest is too.
-_SETTINGS = (
+# A model has only some of these files. The vocabulary is downloaded last, so it marks a complete
+# download. `snapshot_download` keeps no order, and can return a partial snapshot if the Hub fails.
+_CONFIG_FILES = (
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -18,8 +19,8 @@ _SETTINGS = (
     "chat_template.jinja",
     "merges.txt",
 )
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
-_OWN_MODEL = (
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_CUSTOM_MODEL_REMEDY = (
     "Check its name and your connection, and log in with `hf auth login` if it is private. "
     "Or set BATCHLAB_MODEL to a folder that holds it."
 )
@@ -38,24 +39,35 @@ def local_file(checkpoint: str, name: str) -> Path | None:
     return None
 
 
+def is_cached(checkpoint: str, with_weights: bool) -> bool:
+    """Whether the tokenizer, and the weights if they are needed, load without the Hub."""
+    has_vocabulary = any(local_file(checkpoint, file) for file in _VOCABULARY_FILES)
+    return has_vocabulary and (not with_weights or local_file(checkpoint, WEIGHTS) is not None)
+
+
 def download_files(checkpoint: str, *names: str, tokenizer: bool, **options: Any) -> None:
-    """File by file, since `from_pretrained` takes a file that failed for one that does not exist,
-    and returns a tokenizer of special tokens alone."""
+    """Download the files `names`, and the tokenizer's if asked. Raises if any download fails.
+
+    `from_pretrained` would treat a failed download as a file that does not exist, and return a
+    tokenizer that has only the special tokens.
+    """
     import huggingface_hub as hf
 
-    def work() -> None:
-        for name in (*names, *(_SETTINGS + _VOCABULARIES if tokenizer else ())):
+    optional = _CONFIG_FILES + _VOCABULARY_FILES if tokenizer else ()
+
+    def fetch() -> None:
+        for name in (*names, *optional):
             try:
                 hf.hf_hub_download(checkpoint, name, **options)
             except Exception as error:
                 if name in names or hub.status_of(error) != 404:
                     raise
 
-    hub.download(checkpoint, "model", work)
+    hub.download(checkpoint, "model", fetch)
 
 
 def fetch_bert(checkpoint: str) -> dict[str, Any]:
-    """Make sure that the weights and the tokenizer are at hand, and return the configuration."""
+    """Download the weights and the tokenizer unless they are cached, and return the config."""
     config = json.loads(_fetch(checkpoint, CONFIG).read_bytes())
     if config.get("model_type") != "bert":
         raise ValueError(
@@ -69,15 +81,16 @@ def fetch_bert(checkpoint: str) -> dict[str, Any]:
 def fetch_language_model(name: str) -> None:
     remedy = "Check your connection, or set BATCHLAB_OFFLINE to a prefetched folder."
     if settings.offline_setting():
-        remedy = "Copy the offline folder again, or run batchlab prefetch to mend it."
+        remedy = "Copy the offline folder again, or run batchlab prefetch to fix it."
     _fetch(name, CONFIG, remedy=remedy)
     _fetch(name, WEIGHTS, tokenizer=True, remedy=remedy)
 
 
-def _fetch(checkpoint: str, name: str, tokenizer: bool = False, remedy: str = _OWN_MODEL) -> Path:
-    has_vocabulary = any(local_file(checkpoint, file) for file in _VOCABULARIES)
-    whole = local_file(checkpoint, name) and (has_vocabulary or not tokenizer)
-    if not whole and not Path(checkpoint).is_dir():
+def _fetch(
+    checkpoint: str, name: str, tokenizer: bool = False, remedy: str = _CUSTOM_MODEL_REMEDY
+) -> Path:
+    complete = local_file(checkpoint, name) and (not tokenizer or is_cached(checkpoint, False))
+    if not complete and not Path(checkpoint).is_dir():
         try:
             download_files(checkpoint, name, tokenizer=tokenizer)
         except Exception as error:  # the Hub's client raises its HTTP library's errors and its own

@@ -17,9 +17,9 @@ UPDATE_HELP = "get the lessons that have a newer version, and keep yours as NAME
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    ours, for_jupyter = _split(list(sys.argv[1:] if arguments is None else arguments))
-    options = _parser().parse_args(ours)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page cannot spell every path
+    own_arguments, for_jupyter = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = _parser().parse_args(own_arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page cannot encode every path
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if options.command == "lab":
@@ -38,8 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except ModuleNotFoundError as error:
         library = (error.name or str(error)).partition(".")[0]
-        lack = f"batchlab {options.command} needs {library}, which is not installed."
-        print(lack, REINSTALL, file=sys.stderr)
+        problem = f"batchlab {options.command} needs {library}, which is not installed."
+        print(problem, REINSTALL, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to finish.", file=sys.stderr)
@@ -48,13 +48,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Options of `lab` are JupyterLab's, so the 9000 of `--port 9000` is not taken for a folder."""
+    """Separate JupyterLab's options, so that the 9000 of `--port 9000` is not read as a folder."""
     if arguments[:1] != ["lab"] or {"-h", "--help"} & set(arguments):
         return arguments, []
     update = [UPDATE] if UPDATE in arguments else []
     others = [argument for argument in arguments if argument != UPDATE]
-    ours = list(takewhile(lambda argument: not argument.startswith("-"), others))
-    return ours + update, others[len(ours) :]
+    own_arguments = list(takewhile(lambda argument: not argument.startswith("-"), others))
+    return own_arguments + update, others[len(own_arguments) :]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,21 +69,21 @@ def _parser() -> argparse.ArgumentParser:
     for command in (copy, lab):
         command.add_argument(UPDATE, action="store_true", help=UPDATE_HELP)
     commands.add_parser("doctor", help="check versions, devices, disk, the model and the data")
-    gather = commands.add_parser("prefetch", help="gather all downloads, for a room without wifi")
-    gather.add_argument("folder", type=Path)
+    fetch = commands.add_parser("prefetch", help="download everything, for offline use")
+    fetch.add_argument("folder", type=Path)
     return parser
 
 
 def _copy(
     folder: Path, update: bool, repository: str | None = None, solutions: bool = False
 ) -> list[Path]:
-    from batchlab.course.lessons import check_copies, copy_lessons, set_aside
+    from batchlab.course.lessons import check_copies, copy_lessons, rename_to_old
 
     # First, so that a bad address is refused before any file is renamed.
     written, kept = copy_lessons(folder, repository=repository, solutions=solutions)
     if update:
         for copy in chain(*check_copies(kept)):
-            print(f"Your {copy.name} is now {set_aside(copy).name}.")
+            print(f"Your {copy.name} is now {rename_to_old(copy).name}.")
         written += copy_lessons(folder, repository=repository, solutions=solutions)[0]
         kept = [copy for copy in kept if copy not in written]
     print(f"{folder}: wrote {len(written)} lessons, and kept {len(kept)} that were there.")

@@ -1,4 +1,4 @@
-"""What the lessons download, and which lessons a folder from an earlier release cannot serve."""
+"""What the lessons download, and which lessons an older prefetched folder cannot run."""
 
 import json
 from collections.abc import Collection
@@ -18,24 +18,24 @@ LANGUAGE_MODELS = (
 LATER_CORPORA = ("problems",)
 # The first release had none of these, so a manifest lists those that its folder holds.
 ADDITIONS = (*LANGUAGE_MODELS, *LATER_CORPORA)
-TOP_UP = "With a connection, run batchlab prefetch on that folder to add what is missing."
+PREFETCH_AGAIN = "With a connection, run batchlab prefetch on that folder to add what is missing."
 
 
 def models_needed() -> dict[str, bool]:
     """Each model that the lessons load by name, and whether they need its weights."""
     trained = [m for m in (settings.TINY_BERT, settings.model_setting()) if not Path(m).is_dir()]
-    whole = (*trained, *LANGUAGE_MODELS)
-    return {name: name in whole for name in (*trained, *TOKENIZERS, *LANGUAGE_MODELS)}
+    with_weights = (*trained, *LANGUAGE_MODELS)
+    return {name: name in with_weights for name in (*trained, *TOKENIZERS, *LANGUAGE_MODELS)}
 
 
-def never_fetched(folder: Path, names: Collection[str]) -> list[str]:
-    """Those of `names` that this prefetched folder was made without. That is not damage."""
-    held = settings.manifest_of(folder).get("additions", [])
-    return [name for name in names if name in ADDITIONS and name not in held]
+def not_prefetched(folder: Path, names: Collection[str]) -> list[str]:
+    """Those of `names` that the folder's manifest does not list, as in an older folder."""
+    listed = settings.manifest_of(folder).get("additions", [])
+    return [name for name in names if name in ADDITIONS and name not in listed]
 
 
 def lessons_that_load(names: Collection[str]) -> list[str]:
-    """Their numbers, read from the lessons' own code."""
+    """The numbers of the lessons whose code mentions any of `names`."""
     numbers = []
     for path in sorted(LESSONS.glob("*.ipynb")):
         cells = json.loads(path.read_bytes())["cells"]
@@ -45,13 +45,17 @@ def lessons_that_load(names: Collection[str]) -> list[str]:
     return numbers
 
 
-def shortfall(folder: Path, names: Collection[str]) -> str:
-    """One sentence on what the folder lacks, and the lessons that this rules out."""
-    numbers = lessons_that_load(names)
-    lessons = f"lesson{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
-    return f"{folder} lacks {', '.join(names)}{f', so it cannot serve {lessons}' * bool(numbers)}."
+def describe_missing(folder: Path, names: Collection[str]) -> str:
+    """One sentence that says what the folder lacks, and which lessons need it."""
+    missing = f"{folder} lacks {', '.join(names)}"
+    if not (numbers := lessons_that_load(names)):
+        return f"{missing}."
+    noun = "lesson" if len(numbers) == 1 else "lessons"
+    return f"{missing}, so it cannot serve {noun} {', '.join(numbers)}."
 
 
-def refuse_never_fetched(names: Collection[str]) -> None:
-    if (folder := settings.offline_setting()) and (absent := never_fetched(folder, names)):
-        raise ValueError(f"{shortfall(folder, absent)} {TOP_UP} Or unset BATCHLAB_OFFLINE.")
+def require_prefetched(names: Collection[str]) -> None:
+    if (folder := settings.offline_setting()) and (absent := not_prefetched(folder, names)):
+        raise ValueError(
+            f"{describe_missing(folder, absent)} {PREFETCH_AGAIN} Or unset BATCHLAB_OFFLINE."
+        )

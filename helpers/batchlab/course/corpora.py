@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from batchlab.arguments import first_line, one_of
 from batchlab.course import contents, hub
 from batchlab.course.bundled import SAMPLE
-from batchlab.course.dataset_cards import readable
+from batchlab.course.dataset_cards import loadable_path
 from batchlab.course.notices import notice
 from batchlab.course.settings import data_setting, offline_setting
 
@@ -38,24 +38,71 @@ ARTICLE_TITLE = re.compile(r" = [^=].* = \n?")
 
 
 def dataset_path(hub_id: str) -> str:
-    """What to hand to `load_dataset` under the settings: the id itself, or a folder."""
+    """Return the path to pass to `datasets.load_dataset`, and print where the data comes from.
+
+    BATCHLAB_DATA chooses the source. By default it is the cache, then the Hub, and then the
+    synthetic sample, with a notice.
+
+    Args:
+        hub_id: The dataset's id on the Hugging Face Hub.
+
+    Returns:
+        `hub_id` itself, or the path of a folder that holds the dataset.
+
+    Raises:
+        ValueError: If the source does not have the dataset.
+
+    Example:
+        With BATCHLAB_DATA set to sample:
+
+        >>> import batchlab
+        >>> from datasets import load_dataset
+        >>> path = batchlab.dataset_path("nyu-mll/glue")
+        nyu-mll/glue: from the synthetic sample
+        >>> len(load_dataset(path, "mrpc", split="train"))
+        1500
+    """
     path = _folder_in_settings(hub_id) or _prepare_hub(hub_id)
     print(f"{hub_id}: {_origin(hub_id, path)}")
-    return path if path == hub_id else readable(Path(path))
+    return path if path == hub_id else loadable_path(Path(path))
 
 
 def load_corpus(name: str) -> DatasetDict:
-    """One of the course's corpora, with `train` and `validation` and the Hub's column names."""
+    """Load one of the course's corpora, and print its size and where it comes from.
+
+    BATCHLAB_DATA chooses the source. By default it is the cache, then the Hub, and then the
+    synthetic sample, with a notice.
+
+    Args:
+        name: "pairs", "acceptability", "sentiment", "intents", "entities", "prose" or "problems".
+
+    Returns:
+        A `DatasetDict` with the splits `train` and `validation`, and the Hub's column names.
+
+    Raises:
+        ValueError: If the name is unknown, or the source does not have a readable copy.
+
+    Example:
+        With BATCHLAB_DATA set to sample:
+
+        >>> import batchlab
+        >>> pairs = batchlab.load_corpus("pairs")  # doctest: +ELLIPSIS
+        pairs: 1,500 training and ... validation rows, from the synthetic sample
+        >>> pairs["train"].column_names
+        ['sentence1', 'sentence2', 'label', 'idx']
+    """
     hub_id, config, _ = CORPORA[one_of("The corpus", name, CORPORA)]
     path = _folder_in_settings(hub_id) or hub_id
-    stored = _cached(hub_id, config) if path == hub_id else None
+    stored = _load_from_cache(hub_id, config) if path == hub_id else None
     if path == hub_id and stored is None:
         try:
             stored = _download(hub_id, config)[0]
         except Exception as error:  # datasets passes on its HTTP library's errors and Arrow's
-            if (stored := _cached(hub_id, config)) is None:
-                path = _instead_of_hub(hub_id, error)
-    splits = _two_splits(name, stored if path == hub_id else _read(name, path))
+            if (stored := _load_from_cache(hub_id, config)) is None:
+                path = _fall_back_to_sample(hub_id, error)
+    splits = _train_and_validation(
+        name, stored if path == hub_id else _load_from_folder(name, path)
+    )
     rows = f"{len(splits['train']):,} training and {len(splits['validation']):,} validation rows"
     print(f"{name}: {rows}, {_origin(hub_id, path)}")
     return splits
@@ -66,13 +113,13 @@ def configs_of(hub_id: str) -> list[str | None]:
 
 
 def missing_from_cache(hub_id: str) -> list[str | None]:
-    return [config for config in configs_of(hub_id) if _cached(hub_id, config) is None]
+    return [config for config in configs_of(hub_id) if _load_from_cache(hub_id, config) is None]
 
 
 def absent_from(root: Path) -> list[str]:
-    """The later corpora that a folder was made without. It still serves the other lessons."""
+    """The corpora added after the first release that this folder does not have."""
     if (offline := offline_setting()) and root == offline / "corpora":
-        return contents.never_fetched(offline, contents.LATER_CORPORA)
+        return contents.not_prefetched(offline, contents.LATER_CORPORA)
     return [name for name in contents.LATER_CORPORA if not (root / CORPORA[name].hub_id).is_dir()]
 
 
@@ -80,7 +127,7 @@ def hub_ids_without(names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(c.hub_id for name, c in CORPORA.items() if name not in names))
 
 
-def in_folder(root: Path, hub_id: str) -> str:
+def path_in_folder(root: Path, hub_id: str) -> str:
     if not (root / hub_id).is_dir():
         place = "The sample" if root == SAMPLE else f"The folder {root}"
         raise ValueError(
@@ -94,20 +141,20 @@ def _folder_in_settings(hub_id: str) -> str | None:
     if source in ("auto", "hub"):
         return None
     if (offline := offline_setting()) and Path(source) == offline / "corpora":
-        contents.refuse_never_fetched([n for n, c in CORPORA.items() if c.hub_id == hub_id])
-    return in_folder(SAMPLE if source == "sample" else Path(source), hub_id)
+        contents.require_prefetched([n for n, c in CORPORA.items() if c.hub_id == hub_id])
+    return path_in_folder(SAMPLE if source == "sample" else Path(source), hub_id)
 
 
 def _prepare_hub(hub_id: str) -> str:
-    """The caller has yet to name a config, so the id stays good for any while the Hub answers."""
+    """Cache the course's configs. The caller can still load any other while the Hub responds."""
     try:
         if missing_from_cache(hub_id):
             _download(hub_id)
-        else:
+        elif not configs_of(hub_id):  # not one of the course's datasets
             hub.probe(hub_id, "dataset")
     except Exception as error:
         if (missing := missing_from_cache(hub_id)) == configs_of(hub_id):
-            return _instead_of_hub(hub_id, error)
+            return _fall_back_to_sample(hub_id, error)
         if missing:
             notice(
                 f"Only part of {hub_id} is on this machine.",
@@ -116,33 +163,33 @@ def _prepare_hub(hub_id: str) -> str:
                 "or set BATCHLAB_DATA to sample.",
             )
     if configs_of(hub_id):
-        hub.trust_cache(hub_id)
+        hub.fall_back_to_cache([hub_id], "dataset")
     return hub_id
 
 
-def _cached(hub_id: str, config: str | None) -> DatasetDict | None:
+def _load_from_cache(hub_id: str, config: str | None) -> DatasetDict | None:
     import datasets
 
     verbosity = datasets.logging.get_verbosity()
     datasets.logging.set_verbosity_error()  # or it warns that the Hub does not have the dataset
     try:
-        with hub.from_cache(hub_id):
+        with hub.local_files_only(hub_id):
             return datasets.load_dataset(hub_id, config)
-    except Exception:  # a miss is an error of any of several classes
+    except Exception:  # a cache miss raises one of several classes
         return None
     finally:
         datasets.logging.set_verbosity(verbosity)
 
 
 def _download(hub_id: str, first: str | None = None) -> list[DatasetDict]:
-    """Every config that the course uses, so that a later lesson cannot find half a dataset."""
+    """Download every config that the course uses, so that later lessons find theirs cached."""
     from datasets import load_dataset
 
     missing = sorted(missing_from_cache(hub_id), key=lambda config: config != first)
     return hub.download(hub_id, "dataset", lambda: [load_dataset(hub_id, c) for c in missing])
 
 
-def _instead_of_hub(hub_id: str, error: Exception) -> str:
+def _fall_back_to_sample(hub_id: str, error: Exception) -> str:
     failure = f"The Hub did not give {hub_id!r} ({first_line(error)})."
     if data_setting() == "hub" or not (SAMPLE / hub_id).is_dir():
         raise ValueError(
@@ -163,11 +210,11 @@ def _origin(hub_id: str, path: str) -> str:
     return "from the synthetic sample" if Path(path) == SAMPLE / hub_id else f"from {path}"
 
 
-def _read(name: str, path: str) -> DatasetDict:
+def _load_from_folder(name: str, path: str) -> DatasetDict:
     from datasets import load_dataset
 
     try:
-        return load_dataset(readable(Path(path)), CORPORA[name].config)
+        return load_dataset(loadable_path(Path(path)), CORPORA[name].config)
     except Exception as error:  # datasets passes on Arrow's errors and its own
         raise ValueError(
             f"The corpus {name!r} could not be read from {path} ({first_line(error)}). "
@@ -175,7 +222,7 @@ def _read(name: str, path: str) -> DatasetDict:
         ) from error
 
 
-def _two_splits(name: str, splits: DatasetDict) -> DatasetDict:
+def _train_and_validation(name: str, splits: DatasetDict) -> DatasetDict:
     from datasets import DatasetDict
 
     if name == "prose":
@@ -184,10 +231,11 @@ def _two_splits(name: str, splits: DatasetDict) -> DatasetDict:
 
 
 def _split_by_article(lines: Dataset) -> dict[str, Dataset]:
-    """Hold out every tenth article whole, so that no article is on both sides."""
+    """Hold out every tenth article, so that no article is in both splits."""
     rows: dict[str, list[int]] = {"train": [], "validation": []}
     articles = 0
     for row, line in enumerate(lines["text"]):
-        articles += bool(ARTICLE_TITLE.fullmatch(line))
+        if ARTICLE_TITLE.fullmatch(line):
+            articles += 1
         rows["validation" if articles % 10 == 5 else "train"].append(row)
     return {split: lines.select(chosen) for split, chosen in rows.items()}

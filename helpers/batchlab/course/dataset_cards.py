@@ -30,28 +30,28 @@ def drop_absent_configs(folder: Path) -> None:
     (folder / f"{CARD}.part").replace(folder / CARD)
 
 
-def readable(folder: Path) -> str:
-    """The folder itself, or a mended copy in the cache: a teacher's stick may be read-only."""
+def loadable_path(folder: Path) -> str:
+    """The folder itself, or a fixed copy in the cache, since the folder may be read-only."""
     from huggingface_hub import cached_assets_path
 
-    # It also takes a path such as "stick [1]" for a pattern, which then matches nothing.
+    # `load_dataset` also treats a path such as "usb [1]" as a glob pattern, which matches nothing.
     if 0 not in _absent_configs(folder) and "[" not in str(folder):
         return str(folder)
     files = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in data_files(folder)]
-    home = cached_assets_path(
+    cache = cached_assets_path(
         "batchlab", "corpora", hashlib.sha256(repr(files).encode()).hexdigest()[:16]
     )
-    if not (home / folder.name).is_dir():
-        with tempfile.TemporaryDirectory(dir=home) as drafts:
-            copy_dataset(folder, Path(drafts, folder.name))
-            drop_absent_configs(Path(drafts, folder.name))
+    if not (cache / folder.name).is_dir():
+        with tempfile.TemporaryDirectory(dir=cache) as temporary:
+            copy_dataset(folder, Path(temporary, folder.name))
+            drop_absent_configs(Path(temporary, folder.name))
             with contextlib.suppress(OSError):  # another kernel has just made the same copy
-                Path(drafts, folder.name).rename(home / folder.name)
-    return str(home / folder.name)
+                Path(temporary, folder.name).rename(cache / folder.name)
+    return str(cache / folder.name)
 
 
 def data_files(folder: Path) -> list[Path]:
-    """Without the hidden ones, which are a download's own records."""
+    """Every file but the hidden ones, which hold the metadata of a download."""
     found = sorted(path for path in folder.rglob("*") if path.is_file())
     return [p for p in found if not any(part[0] == "." for part in p.relative_to(folder).parts)]
 
@@ -65,15 +65,15 @@ def copy_dataset(original: Path, target: Path) -> None:
 
 
 def _absent_configs(folder: Path) -> dict[int, str]:
-    """Their names, by their places in the list."""
+    """The names of the configs that have no files, by their index in the README's list."""
     from huggingface_hub import DatasetCard
 
     if not (folder / CARD).is_file():
         return {}
     configs = DatasetCard.load(folder / CARD).data.get("configs") or []
     return {
-        place: config["config_name"]
-        for place, config in enumerate(configs)
+        index: config["config_name"]
+        for index, config in enumerate(configs)
         if (patterns := list(_patterns(config.get("data_files", []))))
         and not any(glob.glob(p, root_dir=folder, recursive=True) for p in patterns)
     }

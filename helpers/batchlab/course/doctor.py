@@ -2,12 +2,12 @@
 
 import contextlib
 import io
+import os
 import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -18,34 +18,36 @@ from packaging.version import Version
 from batchlab.arguments import first_line
 from batchlab.course import contents, corpora, hub, libraries, offline, settings
 from batchlab.course.checkpoints import WEIGHTS, local_file
-from batchlab.course.devices import last_words
+from batchlab.course.devices import failure_reason
 from batchlab.course.libraries import installed
 
-PATIENCE_SECONDS, GIGABYTES_NEEDED = 60, 1
+TIMEOUT_SECONDS, GIGABYTES_NEEDED = 60, 1
 REINSTALL = "Run python3 course.py setup, or install batchlab again with pip."
 _SHOWN = ("batchlab", "torch", "tensorflow", "keras", "keras-hub", "transformers", "datasets")
-_AFTER_A_WAIT = ", after a wait: the Hub is limiting requests from this network"
-_START = "from batchlab.course import devices, libraries; libraries.import_triton_first(); "
+_RATE_LIMITED = ", after a wait: the Hub is limiting requests from this network"
+_DEVICE = "from batchlab.course import devices; print(devices.{}_device('auto'))"
 _PROBES = {
-    "torch": _START + "print(devices.torch_device('auto'))",
-    "tensorflow": _START + "import tensorflow, keras_hub; print(devices.tensorflow_device('auto'))",
+    "torch": _DEVICE.format("torch"),
+    "tensorflow": "import tensorflow, keras_hub; " + _DEVICE.format("tensorflow"),
 }
 
 
 def doctor() -> int:
     """Print a line for each check. Returns 1 if any found a fault."""
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # or it logs every retry
     checks: dict[str, Callable[[], str]] = {"versions": _versions, "settings": _settings}
     checks |= {name: partial(_framework, name) for name in _PROBES}
     checks |= {"disk": _disk, "model": _model, "data": _data}
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
-    with contextlib.redirect_stdout(io.StringIO()), ThreadPoolExecutor(len(checks)) as pool:
-        results = {name: pool.submit(check) for name, check in checks.items() if name != "data"}
-        wait([results["model"]])  # the two share the Hub's client, and its slow import
-        results["data"] = pool.submit(_data)
-    for name, result in results.items():
-        line = str(result.exception() or result.result()).replace(str(Path.home()), "~")
-        print(f"{'FAULT' if result.exception() else 'ok':5} {name:10} {line}")
-    return int(any(result.exception() for result in results.values()))
+    exit_status = 0
+    for name, check in checks.items():
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                result, line = "ok", check()
+        except Exception as error:  # a broken install can raise anything
+            result, line, exit_status = "FAULT", str(error), 1
+        print(f"{result:5} {name:10} {line.replace(str(Path.home()), '~')}", flush=True)
+    return exit_status
 
 
 def _versions() -> str:
@@ -57,28 +59,25 @@ def _versions() -> str:
     if keras_hub and keras_hub < Version("0.30"):
         faults.append("keras-hub before 0.30 cannot load BERT-tiny")
     if installed("nvidia-cudnn-cu12") and installed("nvidia-cudnn-cu13"):
-        faults.append("CUDA 12 and 13 have overwritten each other, which setup --gpu mends")
-    for need in map(Requirement, metadata.requires("batchlab") or []):
-        found = installed(need.name)
-        if need.marker is None and not (found and need.specifier.contains(found, prereleases=True)):
-            faults.append(f"{need} is needed")
+        faults.append("CUDA 12 and 13 have overwritten each other, which setup --gpu fixes")
+    if libraries.tensorflow_conflicts_with_triton():
+        faults.append(
+            f"this tensorflow crashes Python if it is imported before triton {installed('triton')}"
+            ", so upgrade it to 2.22 or import triton first"
+        )
+    for requirement in map(Requirement, metadata.requires("batchlab") or []):
+        found = installed(requirement.name)
+        satisfied = found and requirement.specifier.contains(found, prereleases=True)
+        if requirement.marker is None and not satisfied:
+            faults.append(f"{requirement} is needed")
     if faults:
         raise ValueError(f"{listed}: {'; '.join(faults)}. {REINSTALL}")
-    return ". ".join([listed, *_clashes()])
-
-
-def _clashes() -> Iterator[str]:
-    """No fault of the learner's, and none for the lessons, but their own code may meet these."""
-    if libraries.triton_must_come_first():
-        yield (
-            f"tensorflow {installed('tensorflow')} crashes Python if imported before triton "
-            f"{installed('triton')}: setup imports triton first, so do that in your own code too"
+    if libraries.datasets_needs_video_reader():  # the lessons work, but other code may not
+        return (
+            f"{listed}. This datasets needs a VideoReader that torchvision "
+            f"{installed('torchvision')} lacks: setup avoids that, and datasets 4.8.4 fixes it"
         )
-    if libraries.datasets_wants_video_reader():
-        yield (
-            f"datasets {installed('datasets')} needs a VideoReader that torchvision "
-            f"{installed('torchvision')} lacks: setup mends that, and so does datasets 4.8.4"
-        )
+    return listed
 
 
 def _settings() -> str:
@@ -88,23 +87,23 @@ def _settings() -> str:
 
 
 def _framework(name: str) -> str:
-    """In a process of its own, since a broken install can crash or hang on import."""
+    """Import it in a subprocess, since a broken install can crash or hang."""
     command = [sys.executable, "-c", _PROBES[name]]
     try:
         probe = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=PATIENCE_SECONDS
+            command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise ValueError(
-            f"did not start within {PATIENCE_SECONDS} s. A first start is slow, so try once more."
+            f"did not start within {TIMEOUT_SECONDS} s. A first start is slow, so try once more."
         ) from None
     if probe.returncode:
-        raise ValueError(f"cannot be imported ({last_words(probe)}). {REINSTALL}")
+        raise ValueError(f"cannot be imported ({failure_reason(probe)}). {REINSTALL}")
     *notice, device = probe.stdout.replace("!", "").split()
-    wanted = settings.device_setting()
-    if name == "torch" and wanted in ("cuda", "mps") and device != wanted:
+    requested = settings.device_setting()
+    if name == "torch" and requested in ("cuda", "mps") and device != requested:
         remedy = "Unset BATCHLAB_DEVICE, or see docs/setup.md."
-        raise ValueError(" ".join([f"has no working {wanted} device. {remedy}", *notice]))
+        raise ValueError(" ".join([f"has no working {requested} device. {remedy}", *notice]))
     return " ".join([f"imports, and its best device is {device}.", *notice])
 
 
@@ -119,11 +118,12 @@ def _model() -> str:
     name = settings.model_setting()
     if not (folder := settings.offline_setting()):
         return _source_of(name)
-    absent = contents.never_fetched(folder, contents.LANGUAGE_MODELS)
-    _refuse_unreadable(folder, offline.unreadable_models(folder / "models", absent))
+    absent = contents.not_prefetched(folder, contents.LANGUAGE_MODELS)
+    _raise_if_unreadable(folder, offline.unreadable_models(folder / "models", absent))
     own = f"{_source_of(name)}. " if Path(name).is_dir() else ""
     if absent:
-        return f"{own}{contents.shortfall(folder, absent)} The other models load. {contents.TOP_UP}"
+        missing = contents.describe_missing(folder, absent)
+        return f"{own}{missing} The other models load. {contents.PREFETCH_AGAIN}"
     return f"{own}every model and tokenizer loads from {folder}"
 
 
@@ -131,13 +131,13 @@ def _source_of(name: str) -> str:
     if local_file(name, WEIGHTS):
         return f"{name} is on this machine"
     try:
-        free = hub.probe(name)
+        available = hub.probe(name)
     except Exception as error:  # the Hub's client raises its HTTP library's errors and its own
         raise ValueError(
             f"{name} is not here and cannot be downloaded ({first_line(error)}). Check "
             "BATCHLAB_MODEL and your connection, or set BATCHLAB_OFFLINE to a prefetched folder."
         ) from None
-    return f"{name} will be downloaded{'' if free else _AFTER_A_WAIT}"
+    return f"{name} will be downloaded{'' if available else _RATE_LIMITED}"
 
 
 def _data() -> str:
@@ -147,26 +147,24 @@ def _data() -> str:
     if source not in ("auto", "hub"):
         root, absent = Path(source), corpora.absent_from(Path(source))
         for hub_id in corpora.hub_ids_without(absent):
-            corpora.in_folder(root, hub_id)
-        _refuse_unreadable(root, offline.unreadable_corpora(root, absent))
+            corpora.path_in_folder(root, hub_id)
+        _raise_if_unreadable(root, offline.unreadable_corpora(root, absent))
         if absent:
-            return f"{contents.shortfall(root, absent)} The other corpora load."
+            return f"{contents.describe_missing(root, absent)} The other corpora load."
         return f"every corpus loads from {source}"
     if not (missing := list(filter(corpora.missing_from_cache, corpora.HUB_IDS))):
         return "every corpus is on this machine"
     try:
-        free = all(hub.probe(hub_id, "dataset") for hub_id in missing)
+        available = all(hub.probe(hub_id, "dataset") for hub_id in missing)
     except Exception as error:
         failure = f"the Hub does not give every corpus ({first_line(error)})"
         if source == "hub":
             raise ValueError(f"{failure}. Check your connection, or unset BATCHLAB_DATA.") from None
         return f"{failure}, so lessons will use the synthetic sample for those not cached"
-    return f"every corpus is in the Hub{'' if free else _AFTER_A_WAIT}"
+    return f"every corpus is in the Hub{'' if available else _RATE_LIMITED}"
 
 
-def _refuse_unreadable(folder: Path, faults: dict[str, str]) -> None:
+def _raise_if_unreadable(folder: Path, faults: dict[str, str]) -> None:
     if faults:
-        listed = "; ".join(f"{name} ({cause})" for name, cause in faults.items())
-        raise ValueError(
-            f"{folder} does not give {listed}. Copy it again, or run batchlab prefetch to mend it."
-        )
+        problem = offline.describe_errors(folder, faults)
+        raise ValueError(f"{problem} Copy it again, or run batchlab prefetch to fix it.")

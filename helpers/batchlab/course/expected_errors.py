@@ -1,4 +1,4 @@
-"""Faults made on purpose, shown without stopping Run All."""
+"""Showing a deliberate error without stopping Run All."""
 
 import contextlib
 import re
@@ -17,8 +17,24 @@ def expect_error(
 ) -> Iterator[None]:
     """Print the error that the block raises, and fail if it raises no such error.
 
-    `match` is plain text or a regular expression. Only the lines of the message that it touches
-    are printed, since TensorFlow wraps a one-line cause in pages of traceback.
+    Only the lines of the message that contain the match are printed, since TensorFlow wraps a
+    one-line cause in pages of traceback.
+
+    Args:
+        kind: The expected exception class, or a tuple of them. Any other exception propagates.
+        match: Plain text or a regular expression to find in the error message.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        AssertionError: If the block raises nothing, or the message does not match.
+
+    Example:
+        >>> import batchlab
+        >>> with batchlab.expect_error(ValueError, "invalid literal"):
+        ...     int("seven")
+        ValueError: invalid literal for int() with base 10: 'seven'
     """
     try:
         yield

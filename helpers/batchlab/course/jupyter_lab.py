@@ -6,27 +6,27 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jupyterlab.commands import get_app_dir
 from jupyterlab.labapp import LabApp
-from jupyterlab_server.settings_utils import _get_overrides
+from jupyterlab_server.settings_utils import get_settings
 
 if TYPE_CHECKING:
     from tornado.platform.asyncio import BaseAsyncIOLoop
 
-AUTOSAVE_SECONDS = 5  # JupyterLab's own 120 loses the answer of a learner who stops it soon after
+AUTOSAVE_SECONDS = 5  # with the default of 120, a learner who quits soon after loses work
 LAST_SAVE_SECONDS = 10
 DEFAULTS: dict[str, dict[str, int | bool]] = {
     "@jupyterlab/docmanager-extension:plugin": {"autosaveInterval": AUTOSAVE_SECONDS},
-    # Cells that are run before the kernel has started are skipped, by default without a word.
+    # Cells that are run before the kernel has started are skipped, by default silently.
     "@jupyterlab/notebook-extension:tracker": {"enableKernelInitNotification": True},
 }
 
 
 def run_lab(first_lesson: Path, options: list[str]) -> None:
     """Serves the lesson's folder until the server is stopped."""
-    ours = {
+    course_options = {
         "ServerApp.ip": "127.0.0.1",
         "ServerApp.root_dir": first_lesson.parent.resolve(),
         "ServerApp.allow_root": True,  # containers often have no other user
@@ -34,22 +34,33 @@ def run_lab(first_lesson: Path, options: list[str]) -> None:
     }
     with tempfile.TemporaryDirectory(prefix="batchlab-") as config:
         _change_defaults(Path(config))
-        LabApp.launch_instance([*(f"--{k}={v}" for k, v in ours.items()), *options])
+        LabApp.launch_instance([*(f"--{k}={v}" for k, v in course_options.items()), *options])
         _finish_requests()
 
 
 def _change_defaults(config: Path) -> None:
-    """For this run only. What the user has set still comes first."""
-    theirs, _ = _get_overrides(os.path.join(get_app_dir(), "settings"))
-    overrides = {plugin: ours | theirs.get(plugin, {}) for plugin, ours in DEFAULTS.items()}
+    """Apply DEFAULTS for this run only, except those that the user has overridden."""
+    overrides = {}
+    for plugin, values in DEFAULTS.items():
+        stock = _schema(plugin, config, overrides={})
+        current = _schema(plugin, config, overrides=None)  # None reads the user's overrides
+        overrides[plugin] = {k: v for k, v in values.items() if current.get(k) == stock.get(k)}
     (config / "labconfig").mkdir()
     (config / "labconfig" / "default_setting_overrides.json").write_text(json.dumps(overrides))
     paths = [os.environ.get("JUPYTER_CONFIG_PATH"), str(config)]
     os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, paths))
 
 
+def _schema(plugin: str, config: Path, overrides: dict[str, Any] | None) -> dict[str, Any]:
+    """The description of each of a plugin's settings, which includes its default."""
+    app = Path(get_app_dir())
+    folders = str(app / "settings"), str(app / "schemas"), str(config)
+    settings, _ = get_settings(*folders, plugin, overrides=overrides)
+    return settings["schema"]["properties"]
+
+
 def _finish_requests() -> None:
-    """Jupyter stops even in the middle of a save, whose thread then keeps Python from exiting."""
+    """Finish any save in progress. Jupyter would abandon it, and Python would never exit."""
     from jupyter_server.serverapp import ServerApp
 
     if not ServerApp.initialized() or not hasattr(server := ServerApp.instance(), "http_server"):

@@ -35,13 +35,13 @@ def copy_lessons(
         notebook.metadata["batchlab"] = {"format": FORMAT, "version": version}
         _clear_outputs(notebook)
         if address:
-            _point_at(notebook, address, _path_in_repository(target))
+            _set_repository(notebook, address, _path_in_repository(target))
         if solutions:
             _fill_in_solutions(notebook)
-        # Written aside first: half a notebook would pass for the learner's work, and be kept.
-        draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-        nbformat.write(notebook, draft)
-        draft.replace(target)
+        # Written atomically: a partial notebook would be kept as if it were the learner's work.
+        temporary = target.with_name(f".{target.name}.{os.getpid()}.part")
+        nbformat.write(notebook, temporary)
+        temporary.replace(target)
         written.append(target)
     return written, kept
 
@@ -58,8 +58,8 @@ def check_copies(copies: list[Path]) -> tuple[list[Path], list[Path]]:
     return outdated, damaged
 
 
-def set_aside(copy: Path) -> Path:
-    """It stays in its folder, where the files that it names are."""
+def rename_to_old(copy: Path) -> Path:
+    """Rename a copy to NAME-old.ipynb in the same folder, so that its relative paths work."""
     return copy.rename(unused_path(copy.with_stem(f"{copy.stem}-old")))
 
 
@@ -85,13 +85,13 @@ def _clear_outputs(notebook: nbformat.NotebookNode) -> None:
 
 
 def _path_in_repository(target: Path) -> str:
-    """Below the enclosing git checkout; outside one, the folder is taken to go in at the top."""
+    """The path relative to the git checkout. Outside one, assume a top-level folder."""
     target = target.resolve()
     top = next((p for p in target.parents if (p / ".git").exists()), target.parent.parent)
     return target.relative_to(top).as_posix()
 
 
-def _point_at(notebook: nbformat.NotebookNode, address: str, path: str) -> None:
+def _set_repository(notebook: nbformat.NotebookNode, address: str, path: str) -> None:
     for cell in notebook.cells:
         cell.source = cell.source.replace(ADDRESS_LINE, f'REPOSITORY = "git+{address}"')
     if on_github := _GITHUB.fullmatch(address):  # the only host that Colab opens notebooks from

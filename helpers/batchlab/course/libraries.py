@@ -1,8 +1,7 @@
-"""The installed libraries: importing them safely, and the pairs of releases that clash."""
+"""The installed libraries: importing them safely, and the versions that conflict."""
 
 import contextlib
 import gc
-import importlib
 import os
 import sys
 from collections.abc import Collection, Iterator
@@ -10,7 +9,7 @@ from importlib import metadata
 
 from packaging.version import Version
 
-from batchlab.course.notices import notice, progress
+from batchlab.course.notices import progress
 
 _unfinished: set[str] = set()
 
@@ -22,39 +21,18 @@ def installed(name: str) -> Version | None:
         return None
 
 
-def _within(name: str, first: tuple[int, ...], end: tuple[int, ...] = (10**6,)) -> bool:
-    return (version := installed(name)) is not None and first <= version.release < end
+def _version_in(name: str, start: tuple[int, ...], stop: tuple[int, ...] = (10**6,)) -> bool:
+    return (version := installed(name)) is not None and start <= version.release < stop
 
 
-def triton_must_come_first() -> bool:
-    """Otherwise the process ends in a segmentation fault once PyTorch imports triton."""
-    return _within("tensorflow", (2, 20), (2, 22)) and _within("triton", (3, 7))
+def tensorflow_conflicts_with_triton() -> bool:
+    """Importing triton after TensorFlow then ends in a segmentation fault."""
+    return _version_in("tensorflow", (2, 20), (2, 22)) and _version_in("triton", (3, 7))
 
 
-def datasets_wants_video_reader() -> bool:
-    """It imports that class whenever it formats a row, and this torchvision has dropped it."""
-    return _within("datasets", (4,), (4, 8, 4)) and _within("torchvision", (0, 26))
-
-
-def import_triton_first() -> None:
-    if not triton_must_come_first() or "triton" in sys.modules:
-        return
-    if "tensorflow" not in sys.modules:
-        importlib.import_module("triton")
-        return
-    sys.modules["triton"] = None  # type: ignore[assignment]  # PyTorch now takes it for absent
-    notice(
-        "triton is switched off, so torch.compile cannot use a GPU.",
-        "Importing it after this TensorFlow would crash Python. No lesson needs it. To have it, "
-        "restart the kernel and call batchlab.setup before importing TensorFlow.",
-    )
-
-
-def hide_torchvision_from_datasets() -> None:
-    if datasets_wants_video_reader():
-        import datasets
-
-        datasets.config.TORCHVISION_AVAILABLE = False
+def datasets_needs_video_reader() -> bool:
+    """It imports that class whenever it formats a row, and this torchvision has removed it."""
+    return _version_in("datasets", (4,), (4, 8, 4)) and _version_in("torchvision", (0, 26))
 
 
 def turn_off_hub_kernels() -> None:
@@ -74,7 +52,7 @@ def _a_model_uses_kernels() -> bool:
 
 
 def refuse_half_imported(frameworks: Collection[str]) -> None:
-    """Python forgets a package whose import was stopped, but keeps the parts that had loaded."""
+    """After an interrupted import, Python drops the package but keeps its loaded submodules."""
     packages = {name.partition(".")[0] for name in list(sys.modules)}
     needed = {"transformers", "datasets", *frameworks}
     if names := sorted(_unfinished | ((needed & packages) - sys.modules.keys())):
@@ -87,7 +65,7 @@ def refuse_half_imported(frameworks: Collection[str]) -> None:
 
 @contextlib.contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Around a slow import: shows its name, and remembers if it did not finish."""
+    """Show the name of a slow import, and remember if it did not finish."""
     progress(f"{name} ... ")
     _unfinished.add(name)
     try:

@@ -1,4 +1,4 @@
-"""Telling the learner what is going on. All of it goes to stdout, which Jupyter leaves white."""
+"""Messages for the learner. They go to stdout, since Jupyter shows stderr in red."""
 
 import builtins
 import textwrap
@@ -7,12 +7,12 @@ WIDTH = 80
 
 
 def notice(headline: str, explanation: str) -> None:
-    """A change of plan, framed so that it stands out from a cell's own output."""
+    """Print a warning in a frame, so that it stands out from a cell's own output."""
     lines = textwrap.wrap(explanation, WIDTH, break_long_words=False, break_on_hyphens=False)
     print("", "!" * WIDTH, headline, *lines, "!" * WIDTH, sep="\n", flush=True)
 
 
-def progress(words: str) -> None:
-    """Only in a notebook: a script's stdout may be its result."""
+def progress(text: str) -> None:
+    """Print only in a notebook, since a script's stdout may be its result."""
     if hasattr(builtins, "get_ipython"):
-        print(words, end="", flush=True)
+        print(text, end="", flush=True)

@@ -20,10 +20,16 @@ OFFLINE_MANIFEST, OFFLINE_FORMAT = "prefetched.json", 1
 
 @dataclass(frozen=True)
 class Settings:
-    """What `setup` chose. `data` is "auto", "hub", "sample" or a folder.
+    """The settings that `batchlab.setup` chose.
 
-    `devices` holds the device of each framework that was asked for. `device` is the one to hand
-    to PyTorch, and follows TensorFlow where that alone was asked for.
+    Attributes:
+        device: The device to pass to PyTorch, or TensorFlow's if only TensorFlow was requested.
+        checkpoint: The Hub id or the folder of the BERT to train.
+        data: Where corpora come from: "auto", "hub", "sample" or a folder.
+        size: "quick" for subsets that suit a laptop, or "full" for whole corpora.
+        seed: The random seed.
+        learning_rate: A learning rate that suits the checkpoint's hidden size.
+        devices: The device of each requested framework: "cpu", "cuda" or "mps".
     """
 
     device: str
@@ -35,7 +41,22 @@ class Settings:
     devices: dict[str, str] = field(default_factory=dict, hash=False)
 
     def subset(self, dataset: Dataset, rows: int) -> Dataset:
-        """At most `rows` random rows at the quick size, in their stored order; all at full size."""
+        """Select random rows at the quick size, and every row at the full size.
+
+        Args:
+            dataset: The dataset to select from.
+            rows: The largest number of rows to keep at the quick size.
+
+        Returns:
+            The selected rows, in their original order.
+
+        Example:
+            >>> import batchlab
+            >>> from datasets import Dataset
+            >>> dataset = Dataset.from_dict({"number": range(100)})
+            >>> len(batchlab.setup().subset(dataset, 10))
+            10
+        """
         from batchlab.batching.randomness import Purpose, stream
 
         if self.size == "full" or len(dataset) <= rows:

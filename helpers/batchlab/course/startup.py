@@ -10,62 +10,87 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from batchlab.arguments import one_of, whole_number
-from batchlab.course import contents, devices, hub, libraries, settings
-from batchlab.course.checkpoints import fetch_bert, fetch_language_model, learning_rate_for
+from batchlab.course import contents, devices, hub, libraries, patches, settings
+from batchlab.course.checkpoints import (
+    fetch_bert,
+    fetch_language_model,
+    is_cached,
+    learning_rate_for,
+)
 from batchlab.course.notices import progress
-from batchlab.course.offline import use_offline_folder
 
 
 def setup(
     seed: int = 0, *, frameworks: Sequence[str] = ("torch",), models: Sequence[str] = ()
 ) -> settings.Settings:
-    """Seed and prepare "torch", "tensorflow" or both, fetch the model, and return the settings.
+    """Prepare a lesson: set the seeds, choose devices, download models and quiet the libraries.
 
-    `models` are those of the course's language models that the lesson loads besides.
+    The BATCHLAB_* environment variables choose the model, the data, the device and the size.
+
+    Args:
+        seed: The seed for Python, NumPy and each of `frameworks`.
+        frameworks: The frameworks to import and prepare: "torch", "tensorflow" or both.
+        models: The Hub ids of the course's language models to download, besides the BERT.
+
+    Returns:
+        The settings, with `device`, `devices`, `checkpoint`, `data`, `size`, `seed`,
+        `learning_rate` and the method `subset`.
+
+    Raises:
+        ValueError: If an argument or a variable is invalid, or a model cannot be downloaded.
+        RuntimeError: If an earlier import was interrupted, so that the kernel needs a restart.
+
+    Example:
+        >>> import batchlab
+        >>> settings = batchlab.setup(seed=1, frameworks=("torch",))
+        >>> settings.seed, list(settings.devices)
+        (1, ['torch'])
     """
     seed = whole_number("seed", seed, 0)
     names = [frameworks] if isinstance(frameworks, str) else list(frameworks)
     for name in names:
         one_of("A framework", name, ("torch", "tensorflow"))
-    others = [models] if isinstance(models, str) else list(models)
-    for name in others:
+    language_models = [models] if isinstance(models, str) else list(models)
+    for name in language_models:
         one_of("A model", name, contents.LANGUAGE_MODELS)
     settings.check_variable_names()
-    contents.refuse_never_fetched(others)
+    contents.require_prefetched(language_models)
     data, size = settings.data_setting(), settings.size_setting()
-    wanted, checkpoint = settings.device_setting(), settings.model_setting()
+    requested, checkpoint = settings.device_setting(), settings.model_setting()
     libraries.refuse_half_imported(names)
 
     progress("Loading, which can take a minute: ")
     with libraries.loading("transformers"):
-        use_offline_folder()
-        libraries.import_triton_first()
+        if folder := settings.offline_setting():
+            patches.use_offline_cache(folder / "models")
         _quiet_libraries()
-        libraries.hide_torchvision_from_datasets()
+        patches.hide_torchvision_from_datasets()
         libraries.turn_off_hub_kernels()
-    found = _prepare_frameworks(names, seed, wanted)
+    found = _prepare_frameworks(names, seed, requested)
     progress("the model ... ")
-    with contextlib.suppress(Exception):  # so that the lesson's own loads know of any trouble
-        hub.probe(settings.TINY_BERT if os.path.isdir(checkpoint) else checkpoint)
     rate = learning_rate_for(fetch_bert(checkpoint)["hidden_size"])
-    for name in others:
+    for name in language_models:
         fetch_language_model(name)
+    needed = contents.models_needed()
+    hub.fall_back_to_cache([name for name in needed if is_cached(name, needed[name])], "model")
     random.seed(seed)
     np.random.seed(seed)
     progress("ready.\n")
     device = found.get("torch", "cuda" if found.get("tensorflow") == "cuda" else "cpu")
-    asked = {name: found[name] for name in names}
-    return settings.Settings(device, checkpoint, data, size, seed, rate, asked)
+    by_framework = {name: found[name] for name in names}
+    return settings.Settings(device, checkpoint, data, size, seed, rate, by_framework)
 
 
 def _quiet_libraries() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     import datasets
+    import huggingface_hub
     import transformers
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or reading a local file makes a request
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity_error()
+    huggingface_hub.logging.set_verbosity_error()  # or it logs every retry
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", message=".*cache-system uses symlinks")  # on Windows
@@ -73,27 +98,27 @@ def _quiet_libraries() -> None:
     warnings.filterwarnings("ignore", message="Specifying null_placement")  # from Dataset.sort
 
 
-def _prepare_frameworks(names: list[str], seed: int, wanted: str) -> dict[str, str]:
-    """Each framework's device. TensorFlow may lack one that is asked for, if PyTorch has it."""
+def _prepare_frameworks(names: list[str], seed: int, requested: str) -> dict[str, str]:
+    """Return each framework's device. Only PyTorch needs to have the requested one."""
     found = {}
-    if "torch" in names or wanted == "mps" or (wanted == "cuda" and not names):
-        found["torch"] = _prepare_torch(seed, wanted)
+    if "torch" in names or requested == "mps" or (requested == "cuda" and not names):
+        found["torch"] = _prepare_torch(seed, requested)
     if "tensorflow" in names:
-        found["tensorflow"] = _prepare_tensorflow(seed, wanted)
-    if wanted == "cuda" and "cuda" not in found.values():
-        _prepare_torch(seed, wanted)  # raises if PyTorch has none either
+        found["tensorflow"] = _prepare_tensorflow(seed, requested)
+    if requested == "cuda" and "cuda" not in found.values():
+        _prepare_torch(seed, requested)  # raises if PyTorch has none either
     return found
 
 
-def _prepare_torch(seed: int, wanted: str) -> str:
+def _prepare_torch(seed: int, requested: str) -> str:
     with libraries.loading("PyTorch"):
         import torch
 
     torch.manual_seed(seed)
-    return devices.torch_device(wanted)
+    return devices.torch_device(requested)
 
 
-def _prepare_tensorflow(seed: int, wanted: str) -> str:
+def _prepare_tensorflow(seed: int, requested: str) -> str:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Otherwise TensorFlow takes the whole GPU, and leaves PyTorch none of it.
@@ -106,7 +131,7 @@ def _prepare_tensorflow(seed: int, wanted: str) -> str:
     tf.get_logger().setLevel(logging.ERROR)
     # With TF32, a GPU rounds float32 to three digits, and results differ from PyTorch's.
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    device = devices.tensorflow_device(wanted)
+    device = devices.tensorflow_device(requested)
     keras.utils.set_random_seed(seed)
     return device
 

@@ -23,14 +23,14 @@ def version_of(cells: Sequence[str]) -> str:
 
 def is_outdated(copy: Mapping[str, Any], lesson: Path) -> bool:
     current = cell_digests(json.loads(lesson.read_bytes()))
-    mark = copy["metadata"].get("batchlab", {})
-    if "version" in mark:
-        return bool(mark["version"] != version_of(current))
+    metadata = copy["metadata"].get("batchlab", {})
+    if "version" in metadata:
+        return bool(metadata["version"] != version_of(current))
     stored = json.loads(UNMARKED.read_bytes()).get(lesson.name, {})
     released = [digests.split() for digests in reversed(stored.values())]
-    # An edited cell matches no version, so the nearest is the origin. Of equals, the first wins:
-    # a mark without a version was written by a release, and a file with none may be current.
-    candidates = [*released, current] if mark else [current, *released]
+    # An edited cell matches no version, so take the closest version, and the first in a tie.
+    # Metadata without a version comes from an early release. A file with none may be current.
+    candidates = [*released, current] if metadata else [current, *released]
     cells = set(cell_digests(copy))
     origin = min(candidates, key=lambda version: len(cells ^ set(version)))
     return origin != current and not cells.isdisjoint(origin)
