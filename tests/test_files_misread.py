@@ -1,5 +1,6 @@
 """Files that are easy to misread in silence, or that cost far more than their size."""
 
+import csv
 import datetime
 import json
 import re
@@ -9,6 +10,7 @@ from contextlib import nullcontext
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 from openpyxl import load_workbook
 from openpyxl.styles import Font
@@ -79,6 +81,35 @@ def test_other_scores_settle_what_a_mark_means(tmp_path):
     assert labelled(tmp_path, ["2.5", "3,5"], "csv", task="auto")[0] == [2.5, 3.5]
     with pytest.warns(UserWarning, match="1.200 is ambiguous, and was read as a fraction"):
         assert labelled(tmp_path, ["1.200", "950"], "csv", task="auto")[0] == [1.2, 950]
+
+
+@pytest.mark.parametrize("thousand", ["1.000", "1,000"])
+def test_a_thousand_never_joins_the_class_1_in_silence(tmp_path, thousand):
+    with pytest.warns(UserWarning, match=f"'{thousand}' is ambiguous, and was read as 1"):
+        labelled(tmp_path, [thousand, "1", "950"], "csv", task="auto")
+    assert labelled(tmp_path, ["1.000", "0.000"], "csv", task="auto") == ([1, 0], ["0", "1"])
+
+
+@pytest.mark.parametrize("names", [["0E+00", "2E+00", "1E+01"], ["0.", "2.", "10."]])
+def test_whole_numbers_are_classes_in_any_notation(tmp_path, names):
+    assert labelled(tmp_path, names[::-1], "csv", task="auto") == ([2, 1, 0], names)
+
+
+def test_one_column_with_every_text_quoted(tmp_path):
+    texts = ["Nice, really", "Bad", 'a "b"; c']
+    path = save(tmp_path / "a.csv", [[x] for x in ("text", *texts)], quoting=csv.QUOTE_ALL)
+    assert read_table(path, label=False)["text"] == texts
+
+
+@pytest.mark.parametrize("number", ["9" * 5000, "1e" + "9" * 30], ids=len)
+def test_a_json_number_that_python_cannot_hold_is_refused(tmp_path, number):
+    with pytest.raises(ValueError, match="Row 1 .*too large"):
+        read_table(written(tmp_path, f'{{"text": "a", "label": {number}}}', "a.jsonl"))
+
+
+def test_a_nul_character_is_named(tmp_path):
+    with pytest.raises(ValueError, match="NUL"):
+        read_table(written(tmp_path, "text,label\na\0,x\nb,y\n"))
 
 
 @pytest.mark.parametrize("gap", ["n/a", "NA", "#N/A", "NaN", "none", "-", "?", "k. A.", "", None])
@@ -221,6 +252,7 @@ AS_TEXT = [
     ([b"=1", np.int64(LONG), {"a": Decimal("1.10")}], f'["=1", {LONG}, {{"a": "1.10"}}]'),
     (np.array([LONG]), f"[{LONG}]"),
     (datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC), "2020-01-02 00:00:00+00:00"),
+    (datetime.date(1850, 1, 2), "1850-01-02"),
 ]
 
 
@@ -242,6 +274,20 @@ def test_numbers_and_dates_stay_what_they_are(tmp_path):
         None,
         *values,
     ]
+
+
+def test_columns_from_pandas_and_numpy(tmp_path):
+    columns = {
+        "id": pd.Series([LONG, None], dtype="Int64"),
+        "day": np.array(["2020-01-02", "NaT"], dtype="datetime64[ns]"),
+        "wait": np.array([3600 * 10**9] * 2, dtype="timedelta64[ns]"),
+    }
+    write_table(tmp_path / "a.xlsx", columns)
+    day, hour = datetime.datetime(2020, 1, 2), datetime.timedelta(hours=1)
+    rows = list(load_workbook(tmp_path / "a.xlsx").active.values)
+    assert rows[1:] == [(str(LONG), day, hour), (None, None, hour)]
+    with pytest.raises(ValueError, match="'a' is a single text"):
+        write_table(tmp_path / "b.xlsx", {"a": "abc"})
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,8 @@ def delimited_rows(
     spaced = f"{found} {mark}" in text and f"{found}{mark}" not in text
     if quoted in (None, "'") and (rows := _single_quoted(file, text, candidates, quoted)):
         return rows
-    if dialect is None and separator is None:
+    unquoted = re.sub(r'"[^"]*"', "", sample)
+    if dialect is None and separator is None and any(x in unquoted for x in SEPARATORS):
         raise ValueError(f"The separator of {file.name} is unclear. Name it, as in separator=';'.")
     return _parse(file, text, found, mark, skipinitialspace=spaced)
 

@@ -46,6 +46,8 @@ def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
             ) from None
         except RecursionError:
             raise _not_json(file, line, _TOO_DEEP) from None
+        except (ValueError, ArithmeticError):
+            raise _not_json(file, line, "a number in it is too large") from None
         brackets = text.count("[", counted, end) + text.count("{", counted, end)
         if brackets > NESTING_LIMIT and _is_too_deep(records[line]):
             raise _not_json(file, line, _TOO_DEEP)

@@ -51,8 +51,8 @@ def read_text(file: Path, encoding: str | None) -> str:
     guessed = taken not in ("utf-8", "windows-1252", decoded.detector.sniffed_encoding)
     if text and (guessed or decoded.contains_replacement_characters or "\0" in text):
         raise ValueError(
-            f"The encoding of {file.name} is not UTF-8, UTF-16 or Windows-1252. Name it, as in "
-            "encoding='latin-1', or save the file as UTF-8."
+            f"The encoding of {file.name} is not UTF-8, UTF-16 or Windows-1252, or the file has "
+            "NUL characters. Name the encoding, as in encoding='latin-1', or save it as UTF-8."
         )
     if taken == "windows-1252" and (shown := re.search(r"[^\0-\x7f].{0,20}", text)):
         warnings.warn(

@@ -8,7 +8,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,8 +101,8 @@ def _as_typed(cell: object) -> str:
 def _look_like_scores(cells: Sequence[Any]) -> bool:
     """Most are numbers, and either some of those have a fraction or few of them repeat."""
     numbers = {cell: count for cell, count in Counter(map(str, cells)).items() if is_score(cell)}
-    distinct = {key(_as_typed(number)) for number in numbers}
-    fractions = not all(re.fullmatch(r"[-+]?\d+", number) for number in distinct)
+    distinct = {float(_as_typed(number).replace(",", ".")) for number in numbers}
+    fractions = not all(number.is_integer() for number in distinct)
     return 2 * sum(numbers.values()) > len(cells) and (fractions or _hardly_repeat(distinct, cells))
 
 
@@ -116,7 +116,7 @@ def missing_scores(cells: Sequence[str]) -> list[int] | None:
     return missing if len(missing) < max(len(numbers), len(cells) / 10) else None
 
 
-def _hardly_repeat(distinct: Sequence[str] | set[str], cells: Sequence[Any]) -> bool:
+def _hardly_repeat(distinct: Sized, cells: Sequence[Any]) -> bool:
     return len(distinct) > max(10, len(cells) // 2)
 
 
@@ -137,7 +137,12 @@ def _refuse_missing(column: LabelCells) -> None:
 def _warn_of_doubts(column: LabelCells, found: Targets, guessed: bool) -> None:
     names, known = found.names, set(map(key, found.names))
     joined = [x for x in names if _BETWEEN.search(x) and known & set(map(key, _BETWEEN.split(x)))]
-    if guessed and _look_like_scores(column.cells):
+    if shortened := _thousands_read_as_units(column.cells):
+        doubt = (
+            f"the label {shortened!r} is ambiguous, and was read as {key(shortened)}. "
+            "If its point or comma separates thousands, delete that character."
+        )
+    elif guessed and _look_like_scores(column.cells):
         doubt = (
             f"the labels look like scores, such as {names[len(names) // 2]}, and each of the "
             f'{len(names)} values has become a class. Pass task="regress" to get numbers, or '
@@ -156,6 +161,14 @@ def _warn_of_doubts(column: LabelCells, found: Targets, guessed: bool) -> None:
     else:
         return
     warnings.warn(f"{column.file}: {doubt}", stacklevel=2)
+
+
+def _thousands_read_as_units(cells: Sequence[Any]) -> str | None:
+    """A label such as 1,000 becomes the class 1, which is in doubt beside a plain 950."""
+    labels = dict.fromkeys(map(_as_typed, cells))
+    if not any(label.isdigit() for label in labels):
+        return None
+    return next((x for x in labels if _THOUSANDS.fullmatch(x) and x.endswith("000")), None)
 
 
 def _scores(column: LabelCells) -> list[float]:

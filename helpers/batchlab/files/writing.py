@@ -21,6 +21,7 @@ from batchlab.files.opening import PathLike, existing_file
 
 MOST_ROWS, LONGEST_CELL = 1_048_575, 32_767
 MOST_DIGITS = 15  # a spreadsheet rounds a number to these
+FIRST_YEAR = 1900  # Excel cannot show an earlier date
 LARGEST_LINKED = 20_000_000
 # What XML cannot hold, and anything that looks like the escape that XLSX has for it.
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -72,6 +73,8 @@ def write_table(
 
 
 def _stored_column(name: str, column: Iterable[Any]) -> list[Any]:
+    if isinstance(column, str | bytes):
+        raise ValueError(f"The column {name!r} is a single text. Give a list of values.")
     stored: list[Any] = []
     for row, value in enumerate((name, *column), 1):
         try:
@@ -86,10 +89,17 @@ def _stored_column(name: str, column: Iterable[Any]) -> list[Any]:
 
 def _stored(value: Any) -> Any:
     """A number or a date if a spreadsheet keeps it as it is, and otherwise a text."""
-    if isinstance(value, np.number | np.bool_):
+    import pandas as pd
+
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = pd.Timestamp(value) if isinstance(value, np.datetime64) else pd.Timedelta(value)
+    elif isinstance(value, np.number | np.bool_):
         value = value.item()
-    if value is None or isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return str(value) if getattr(value, "tzinfo", None) else value
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        too_early = isinstance(value, datetime.date) and value.year < FIRST_YEAR
+        return str(value) if too_early or getattr(value, "tzinfo", None) else value
     if isinstance(value, int | float | Decimal):
         if isinstance(value, int):
             fits = abs(value) < 10**MOST_DIGITS
