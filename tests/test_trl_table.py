@@ -7,7 +7,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from trl import SFTConfig, SFTTrainer
 
-from batchlab.encoding.chats import encode_chats
+from batchlab.encoding.chat_labels import encode_chats
 from tools.build_lessons import read_source
 
 pytestmark = pytest.mark.slow

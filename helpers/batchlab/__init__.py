@@ -10,10 +10,10 @@ from batchlab.course.exercises.progress import progress
 from batchlab.course.expected_errors import expect_error
 from batchlab.course.settings import TINY_BERT
 from batchlab.course.startup import setup
-from batchlab.encoding.chats import encode_chats
+from batchlab.encoding.chat_labels import encode_chats
 from batchlab.encoding.tags import align_tags, tags_for_words
 from batchlab.files.any_file import read_file
-from batchlab.files.chats import read_chats
+from batchlab.files.chat_files import read_chats
 from batchlab.files.conll import read_conll
 from batchlab.files.table import read_table
 from batchlab.files.writing import download_link, unused_path, write_table

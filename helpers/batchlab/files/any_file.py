@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchlab.arguments import one_of
-from batchlab.files.chats import is_chat, read_chats, records_of
+from batchlab.files.chat_files import is_chat, read_chats, records_of
 from batchlab.files.conll import looks_tagged, read_conll, tagged_dataset
 from batchlab.files.delimited import SNIFFED_CHARACTERS
 from batchlab.files.opening import PathLike, existing_file, read_text

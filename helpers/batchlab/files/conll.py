@@ -10,10 +10,10 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from batchlab.files.columns import Table
+from batchlab.files.class_names import names_found, number_labels
 from batchlab.files.formats import Rows
-from batchlab.files.labels import names_found, number_labels
 from batchlab.files.opening import PathLike, existing_file, read_text
+from batchlab.files.table_layout import Table
 
 if TYPE_CHECKING:
     from datasets import Dataset

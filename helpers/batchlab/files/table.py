@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from batchlab.arguments import one_of
 from batchlab.files import formats
-from batchlab.files.columns import (
+from batchlab.files.class_names import key, listed_rows
+from batchlab.files.delimited import delimited_rows
+from batchlab.files.label_column import (
+    TABLE_TASKS,
+    LabelCells,
+    is_score,
+    missing_scores,
+    read_targets,
+)
+from batchlab.files.opening import PathLike, check_density, existing_file
+from batchlab.files.table_layout import (
     TEXT_NAMES,
     Column,
     Table,
@@ -19,10 +29,6 @@ from batchlab.files.columns import (
     is_one_column,
     reads_as_prose,
 )
-from batchlab.files.delimited import delimited_rows
-from batchlab.files.labels import key, listed_rows
-from batchlab.files.opening import PathLike, check_density, existing_file
-from batchlab.files.targets import TABLE_TASKS, LabelCells, is_score, missing_scores, read_targets
 
 if TYPE_CHECKING:
     from datasets import Dataset

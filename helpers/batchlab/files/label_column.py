@@ -12,8 +12,7 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from batchlab.files.formats import Nested
-from batchlab.files.labels import (
+from batchlab.files.class_names import (
     doubtful_classes,
     is_number,
     key,
@@ -21,6 +20,7 @@ from batchlab.files.labels import (
     names_found,
     number_labels,
 )
+from batchlab.files.formats import Nested
 from batchlab.files.opening import NESTING_LIMIT
 
 TABLE_TASKS = ("classify", "multi_label", "regress")

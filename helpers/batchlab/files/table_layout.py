@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from batchlab.files.class_names import key
 from batchlab.files.formats import Rows
-from batchlab.files.labels import key
 
 Column = str | int
 TEXT_NAMES = {"text", "sentence", "review", "message", "comment", "tweet", "content", "body"}
