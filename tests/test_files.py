@@ -180,7 +180,7 @@ def test_exported_texts_stay_text_and_nothing_is_overwritten(tmp_path):
 
 
 def test_a_doubtful_class_is_kept_and_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match=r"'n/a' \(row 5\) may be a slip"):
+    with pytest.warns(UserWarning, match=r"'n/a' \(row 5\) may be a typo"):
         assert len(read_table(written(tmp_path, "text,label\na,0\nb,1\nc,1\nd,n/a\n"))) == 4
     with pytest.warns(UserWarning, match=r"'good\.' \(row 2\)"):
         read_table(written(tmp_path, "text,label\na,good.\n" + "b,good\nc,bad\n" * 30))
@@ -355,7 +355,7 @@ def test_scores_in_other_spellings(tmp_path):
         ([["a"], ["a", "b"]], {"task": "classify"}, "Row 3 .*not one class"),
         ([["a", "b"], None], {}, "missing in row 3"),
         ([{"a": 0.7, "b": 0.3}], {}, "Row 1 .*needs a 0 or a 1"),
-        ([[0.7, 0.3]], {}, "Row 1 .*no list of classes"),
+        ([[0.7, 0.3]], {}, "Row 1 .*not a list of classes"),
         ([["a"], ["c", "a"]], {"label_names": ["a", "b"]}, "Row 3 has the label 'c'"),
         (["a", "b"], {"task": "regression"}, "Use one of: classify, multi_label, regress"),
     ],
@@ -371,7 +371,7 @@ def test_bad_labels(tmp_path, labels, options, message):
         ('[{"text": "a", "label": 1},\n{"text": "b" "label": 0}]', "Row 2 .*column 14"),
         ('[{"text": "a", "label": 1}, "b"]', "Row 2 .*not a JSON object"),
         ('{"text": "a", "label": 1}\n{"text": "b"\n{"text": "c"}', "Row 2 "),
-        ('{"text": ["a", "b"], "label": 1}', "Row 1 .*no text"),
+        ('{"text": ["a", "b"], "label": 1}', "Row 1 .*not a text"),
         ('{"text": "a", "label": 1}\n{"text": "cut \\ud83d", "label": 0}', "Row 2 .*half of"),
         ("[]", "no rows of data"),
     ],
@@ -547,7 +547,7 @@ def test_a_file_without_labels_and_an_option_of_another_kind(tmp_path):
     with pytest.warns(UserWarning, match="'Remark' was taken for the header"):
         table = read_file(written(tmp_path, "Remark,Verdict\na,\nb,\n"), labelled=False)
     assert list(table.dataset["text"]) == ["a", "b"]
-    with pytest.raises(ValueError, match="read as tags, and 'sheet' is no option"):
+    with pytest.raises(ValueError, match="read as tags, and 'sheet' is not an option"):
         read_file(tag_file(tmp_path, "{w} {t}"), sheet="one")
 
 

@@ -117,7 +117,7 @@ def test_a_nul_character_is_named(tmp_path):
 @pytest.mark.parametrize("scores", [[1.5, 2], [0.5, 1.5] * 10, list(range(100, 400, 20))])
 def test_a_row_without_a_score_is_left_out_and_named(tmp_path, ending, gap, scores):
     rows = [[f"text {n}", score] for n, score in enumerate([scores[0], gap, *scores[1:]])]
-    with pytest.warns(UserWarning, match="none in row 3; left out"):
+    with pytest.warns(UserWarning, match="none in row 3. Such rows are dropped"):
         found = read_file(save(tmp_path / f"a.{ending}", [CLEAN[0], *rows]))
     assert found.task == "regress" and list(found.dataset["label"]) == scores
     assert (found.dataset[1]["row"], found.dataset[1]["text"]) == (4, "text 2")

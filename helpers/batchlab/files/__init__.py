@@ -1,1 +1,1 @@
-"""A learner's own files, in and out."""
+"""Reads a user's tables, tagged sentences and chats, and writes results."""

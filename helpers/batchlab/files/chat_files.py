@@ -1,4 +1,4 @@
-"""`read_chats`: conversations, in the shapes that people keep them in, as lists of messages."""
+"""`read_chats`: reads conversations in the common formats into lists of messages."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from batchlab.files.formats import Nested, json_records
+from batchlab.files.formats import JsonCell, json_records
 from batchlab.files.opening import PathLike, check_density, existing_file
-from batchlab.files.table import keyed_table
+from batchlab.files.table import record_table
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-TURN_LISTS = ("messages", "conversations", "conversation")
+MESSAGE_KEYS = ("messages", "conversations", "conversation")
 ROLES = {
     "system": "system",
     "developer": "system",
@@ -30,19 +30,37 @@ ROLES = {
 def read_chats(
     path: PathLike, *, encoding: str | None = None, answered: bool = True, origin: bool = False
 ) -> Dataset:
-    """Read JSON, JSONL or Parquet into `messages`: lists of `role` and `content`.
+    """Read conversations from a JSON, JSONL or Parquet file.
 
-    A row has such messages, ShareGPT's `from` and `value`, or Alpaca's `instruction`, `input` and
-    `output`. `answered=False` allows chats with no reply yet. `origin` adds each chat's `row`, and
-    its other fields as `cells`.
+    A row has `messages` with `role` and `content`, ShareGPT's `conversations` with `from` and
+    `value`, or Alpaca's `instruction`, `input` and `output`.
+
+    Args:
+        path: The file.
+        encoding: The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+        answered: Whether every conversation must have a reply from the assistant.
+        origin: Whether to add `row`, the row's number in the file, and `cells`, its other fields.
+
+    Returns:
+        A `Dataset` with `messages`: lists of dicts with `role` and `content`, for `encode_chats`.
+
+    Raises:
+        ValueError: If a row is malformed. The message names the row.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import batchlab
+        >>> _ = Path("chats.jsonl").write_text('{"instruction": "2 + 2?", "output": "4"}')
+        >>> batchlab.read_chats("chats.jsonl")[0]["messages"]
+        [{'role': 'user', 'content': '2 + 2?'}, {'role': 'assistant', 'content': '4'}]
     """
     from datasets import Dataset
 
     file = existing_file(path)
-    records = records_of(file, encoding)
+    records = read_records(file, encoding)
     if not records:
-        raise ValueError(f"{file.name} has no chats. Give a JSON array, or one chat a line.")
-    if all(map(_is_turn, records.values())):  # the array is one chat
+        raise ValueError(f"{file.name} has no chats. Give a JSON array, or one chat per line.")
+    if all(map(_is_message, records.values())):  # the array is one chat
         records = {1: list(records.values())}
     chats = []
     for row, record in records.items():
@@ -53,14 +71,14 @@ def read_chats(
                 raise ValueError("it has no message from the user")
             if answered and "assistant" not in roles:
                 raise ValueError("it has no reply from the assistant (answered=False allows that)")
-        except ValueError as fault:
+        except ValueError as error:
             raise ValueError(
-                f"Row {row} of {file.name} is malformed: {fault}. Fix or delete that row."
+                f"Row {row} of {file.name} is malformed: {error}. Fix or delete that row."
             ) from None
     columns: dict[str, Any] = {"messages": chats}
     if origin:
         fields = [record if isinstance(record, dict) else {} for record in records.values()]
-        names = dict.fromkeys(n for x in fields for n in x if n.lower() not in TURN_LISTS)
+        names = dict.fromkeys(n for x in fields for n in x if n.lower() not in MESSAGE_KEYS)
         check_density(file, len(names) * len(fields), sum(map(len, fields)))
         columns["row"] = list(records)
         if names:
@@ -71,48 +89,47 @@ def read_chats(
     return Dataset.from_dict(columns)
 
 
-def records_of(file: Path, encoding: str | None) -> dict[int, Any]:
+def read_records(file: Path, encoding: str | None) -> dict[int, Any]:
     if file.suffix.lower() != ".parquet":
         return json_records(file, encoding)
-    table = keyed_table(file, encoding)
+    table = record_table(file, encoding)
     values = (
-        (n, [json.loads(x) if isinstance(x, Nested) else x for x in r]) for n, r in table.rows
+        (n, [json.loads(x) if isinstance(x, JsonCell) else x for x in r]) for n, r in table.rows
     )
     return {number: dict(zip(table.names, row, strict=True)) for number, row in values}
 
 
 def is_chat(record: Any) -> bool:
     if isinstance(record, list):
-        return any(map(_is_turn, record))
-    fields = _lowered(record)
-    listed = any(isinstance(fields.get(name), list) for name in TURN_LISTS)
+        return any(map(_is_message, record))
+    fields = _fields(record)
+    listed = any(isinstance(fields.get(name), list) for name in MESSAGE_KEYS)
     alpaca = "instruction" in fields and "label" not in fields
-    return listed or alpaca or _is_turn(record)
+    return listed or alpaca or _is_message(record)
 
 
-def _lowered(record: Any) -> dict[str, Any]:
-    """A file that went through a table has null, or nothing, in the fields that a row lacks."""
+def _fields(record: Any) -> dict[str, Any]:
+    """With lower-case keys, and without the nulls that a table format adds for missing fields."""
     fields = record.items() if isinstance(record, dict) else ()
     return {name.strip().lower(): value for name, value in fields if value is not None}
 
 
-def _is_turn(value: Any) -> bool:
-    fields = _lowered(value)
+def _is_message(value: Any) -> bool:
+    fields = _fields(value)
     speaker = str(fields.get("role", fields.get("from"))).strip().lower()
     return speaker in ROLES and "label" not in fields and bool({"content", "value"} & set(fields))
 
 
 def _messages(record: Any) -> list[dict[str, str]]:
-    fields = {"messages": record} if isinstance(record, list) else _lowered(record)
-    turns = next((fields[name] for name in TURN_LISTS if fields.get(name)), None)
+    fields = {"messages": record} if isinstance(record, list) else _fields(record)
+    turns = next((fields[name] for name in MESSAGE_KEYS if fields.get(name)), None)
     if turns is None and "instruction" in fields:
         turns = _alpaca_turns(fields)
     if not isinstance(turns, list):
         raise ValueError("it needs a list under messages or conversations, or an instruction")
     messages = [_message(number, turn) for number, turn in enumerate(turns, 1)]
-    if (system := _text("its system", fields.get("system", ""))).strip() and (
-        messages[0]["role"] != "system"
-    ):
+    system = _text("its system prompt", fields.get("system", ""))
+    if system.strip() and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
     return messages
 
@@ -132,7 +149,7 @@ def _alpaca_turns(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _message(number: int, turn: Any) -> dict[str, str]:
-    fields = _lowered(turn)
+    fields = _fields(turn)
     speaker = fields.get("role", fields.get("from"))
     if speaker is None:
         raise ValueError(f"message {number} needs role and content, or from and value")
@@ -147,8 +164,8 @@ def _message(number: int, turn: Any) -> dict[str, str]:
 
 
 def _text(what: str, value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(_lowered(x).get("text"), str) for x in value):
-        return "".join(_lowered(part)["text"] for part in value)
+    if isinstance(value, list) and all(isinstance(_fields(x).get("text"), str) for x in value):
+        return "".join(_fields(part)["text"] for part in value)
     if value is None or isinstance(value, list | dict):
         raise ValueError(f"{what} holds no text")
     return str(value)

@@ -1,4 +1,4 @@
-"""JSON, Parquet and XLSX as numbered rows of text cells, with no idea yet of what they mean."""
+"""Parses JSON, Parquet and XLSX files into numbered rows of strings."""
 
 import contextlib
 import json
@@ -15,48 +15,47 @@ from batchlab.arguments import first_line
 from batchlab.files.opening import NESTING_LIMIT, check_density, check_size, read_text
 
 Rows = list[tuple[int, list[str]]]
-JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_ESCAPE, _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]"), re.compile(r"[\ud800-\udfff]")
-_WRAPPERS = ("data", "rows", "records", "items", "examples")
+_ARRAY_KEYS = ("data", "rows", "records", "items", "examples")
 _TOO_DEEP = f"it is nested deeper than the limit of {NESTING_LIMIT} levels"
 
 
-class Nested(str):
-    """A cell that held a list or a dict, spelled as JSON."""
+class JsonCell(str):
+    """A list or a dict from the file, serialised as JSON."""
 
 
 def json_records(file: Path, encoding: str | None) -> dict[int, Any]:
-    """The items of a JSON array by their place from 1, or JSON values by the line they start on."""
+    """The items of a JSON array, numbered from 1, or JSONL values by their line number."""
     text = read_text(file, encoding).replace("\r\n", "\n").replace("\r", "\n")
     decoder = json.JSONDecoder(parse_float=Decimal, strict=False)  # a Decimal keeps 3.80 as typed
-    records, line, counted, end = {}, 1, 0, 0
+    records, line, start, end = {}, 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        line, start = line + text.count("\n", start, found.start()), found.start()
         if line in records:
-            raise _not_json(file, line, "more follows the object on its line")
+            raise _not_json(file, line, "there is extra data after it")
         try:
-            records[line], end = decoder.raw_decode(text, counted)
+            records[line], end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            # An array is many rows. Elsewhere the fault is in the row that started last.
+            # An array is many rows. In JSONL, the error is in the row that started last.
             raise _not_json(
                 file,
-                line if records or text[counted] != "[" else error.lineno,
+                line if records or text[start] != "[" else error.lineno,
                 f"{error.msg}: line {error.lineno}, column {error.colno}",
             ) from None
         except RecursionError:
             raise _not_json(file, line, _TOO_DEEP) from None
         except (ValueError, ArithmeticError):
             raise _not_json(file, line, "a number in it is too large") from None
-        brackets = text.count("[", counted, end) + text.count("{", counted, end)
+        brackets = text.count("[", start, end) + text.count("{", start, end)
         if brackets > NESTING_LIMIT and _is_too_deep(records[line]):
             raise _not_json(file, line, _TOO_DEEP)
-    records = _unwrapped(records)
+    records = _unwrap_array(records)
     for row, record in records.items() if _SURROGATE_ESCAPE.search(text) else ():
         if _SURROGATE.search(json.dumps(record, ensure_ascii=False, default=str)):
             raise ValueError(
-                f"Row {row} of {file.name} has half of a character, as when an emoji is cut in "
-                "two. Delete the escape, which starts with \\ud."
+                f"Row {row} of {file.name} has half of a surrogate pair, as when an emoji is "
+                "truncated. Delete the escape, which starts with \\ud."
             )
     return records
 
@@ -70,19 +69,19 @@ def _is_too_deep(value: Any) -> bool:
     return True
 
 
-def _unwrapped(records: dict[int, Any]) -> dict[int, Any]:
+def _unwrap_array(records: dict[int, Any]) -> dict[int, Any]:
     if len(records) != 1:
         return records
     (only,) = records.values()
     if isinstance(only, dict):  # such as {"version": 1, "data": [...]}
-        only = next((only[name] for name in _WRAPPERS if isinstance(only.get(name), list)), only)
+        only = next((only[name] for name in _ARRAY_KEYS if isinstance(only.get(name), list)), only)
     return dict(enumerate(only, 1)) if isinstance(only, list) else records
 
 
 def _not_json(file: Path, row: int, cause: str) -> ValueError:
     return ValueError(
         f"Row {row} of {file.name} is not a JSON object ({cause}). Write an array of objects, or "
-        'one object a line, such as {"text": "...", "label": "..."}.'
+        'one object per line, such as {"text": "...", "label": "..."}.'
     )
 
 
@@ -90,10 +89,13 @@ def json_rows(file: Path, encoding: str | None) -> Rows:
     records = json_records(file, encoding)
     for number, record in records.items():
         if not isinstance(record, dict):
-            raise _not_json(file, number, f"it is {_cell(record)[:30]!r}")
+            raise _not_json(file, number, f"it is {_as_text(record)[:30]!r}")
     names = list(dict.fromkeys(name for record in records.values() for name in record))
     check_density(file, len(names) * len(records), sum(map(len, records.values())))
-    return [(0, names), *((n, [_cell(r.get(name)) for name in names]) for n, r in records.items())]
+    return [
+        (0, names),
+        *((n, [_as_text(r.get(name)) for name in names]) for n, r in records.items()),
+    ]
 
 
 def parquet_rows(file: Path) -> Rows:
@@ -108,7 +110,7 @@ def parquet_rows(file: Path) -> Rows:
             unpacked = 0  # repeated texts are stored once, so the stated size can be far too low
             for batch in source.iter_batches(batch_size=1024):
                 check_size(file, unpacked := unpacked + batch.nbytes)
-                columns = [map(_cell, column.to_pylist()) for column in batch.columns]
+                columns = [map(_as_text, column.to_pylist()) for column in batch.columns]
                 rows += enumerate(map(list, zip(*columns, strict=True)), len(rows))
     except (pa.ArrowException, OSError) as error:
         raise _unreadable(file, "Parquet", error) from None
@@ -134,7 +136,9 @@ def spreadsheet_rows(file: Path, sheet: str | None) -> Rows:
                             rows[number][n] = cell.value
     except (zipfile.BadZipFile, KeyError, SyntaxError, OSError) as error:
         raise _unreadable(file, "XLSX", error) from None
-    return [(n, [unescape(_cell(getattr(x, "text", x))) for x in row]) for n, row in rows.items()]
+    return [
+        (n, [unescape(_as_text(getattr(x, "text", x))) for x in row]) for n, row in rows.items()
+    ]
 
 
 @contextlib.contextmanager
@@ -143,7 +147,7 @@ def _workbook(file: Path, results: bool) -> Iterator[Any]:
 
     with contextlib.closing(load_workbook(file, read_only=True, data_only=results)) as book:
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
+            sheet.reset_dimensions()  # some programs state a wrong size, which would lose rows
         yield book
 
 
@@ -171,10 +175,11 @@ def _sheet_values(file: Path, sheet: Any) -> dict[int, list[Any]]:
 
 
 def _may_be_formula(value: Any) -> bool:
-    return value.startswith("=") if isinstance(value, str) else hasattr(value, "ref")  # an array's
+    """openpyxl gives an array formula as an object with a `ref`."""
+    return value.startswith("=") if isinstance(value, str) else hasattr(value, "ref")
 
 
-def _cell(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):  # some programs store Parquet's texts as binary
@@ -182,18 +187,18 @@ def _cell(value: Any) -> str:
     if isinstance(value, list) and value and isinstance(value[0], tuple):  # a Parquet map
         value = dict(value)
     if isinstance(value, list | dict):
-        return Nested(json.dumps(value, ensure_ascii=False, default=_plain))
+        return JsonCell(json.dumps(value, ensure_ascii=False, default=_json_default))
     if value is None or value != value:  # NaN is how pandas stores a missing number
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _plain(value: Any) -> float | str:
+def _json_default(value: Any) -> float | str:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
 def _unreadable(file: Path, kind: str, error: Exception) -> ValueError:
     return ValueError(
         f"{file.name} is not a readable {kind} file ({first_line(error)}). "
-        "Save it again without a password, or correct the ending of its name."
+        "Save it again without a password, or correct its file extension."
     )

@@ -1,4 +1,4 @@
-"""From a path to text, and the limits on a file."""
+"""Checks a file's path and size, and decodes its text."""
 
 import os
 import re
@@ -27,10 +27,10 @@ def check_size(file: Path, size: int) -> None:
 
 
 def check_density(file: Path, cells: int, filled: int) -> None:
-    """Empty cells take no room in a file, but they do in a table."""
+    """Empty cells take no space in a file, but they take memory in a table."""
     if cells > max(100_000, 100 * filled):
         raise ValueError(
-            f"{file.name} makes a table in which over 99% of the cells are empty, which is the "
+            f"{file.name} gives a table in which over 99% of the cells are empty, which is the "
             "limit. Delete stray cells far to the right, or keys that only a few rows have."
         )
 
@@ -47,18 +47,18 @@ def read_text(file: Path, encoding: str | None) -> str:
                 f"{file.name} cannot be read with encoding={encoding!r}: {error}."
             ) from None
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text, taken = decoded.unicode_markup or "", decoded.original_encoding
-    guessed = taken not in ("utf-8", "windows-1252", decoded.detector.sniffed_encoding)
+    text, detected = decoded.unicode_markup or "", decoded.original_encoding
+    guessed = detected not in ("utf-8", "windows-1252", decoded.detector.sniffed_encoding)
     if text and (guessed or decoded.contains_replacement_characters or "\0" in text):
         raise ValueError(
             f"The encoding of {file.name} is not UTF-8, UTF-16 or Windows-1252, or the file has "
             "NUL characters. Name the encoding, as in encoding='latin-1', or save it as UTF-8."
         )
-    if taken == "windows-1252" and (shown := re.search(r"[^\0-\x7f].{0,20}", text)):
+    if detected == "windows-1252" and (shown := re.search(r"[^\0-\x7f].{0,20}", text)):
         warnings.warn(
             f"{file.name} is not UTF-8, so Windows-1252 was assumed, which gives {shown[0]!r}. If "
             "that is garbled, pass encoding=, such as 'cp1250', 'cp1251' or 'gbk'. If it is right, "
-            "encoding='cp1252' ends this warning.",
+            "pass encoding='cp1252' to silence this warning.",
             stacklevel=2,
         )
     return text.removeprefix("\ufeff")
