@@ -172,16 +172,16 @@ def test_the_template_reads_each_message_twice_however_many_turns_there_are(monk
     ("template", "message"),
     [
         ((TEMPLATES / "glm4moe.jinja").read_text("utf-8"), "would not learn to stop"),
-        (EACH % "{{ m.role }}: {{ m.content }} END ", "' END ', which holds no special token"),
+        (EACH % "{{ m.role }}: {{ m.content }} END ", "' END ', which has no special token"),
         (EACH % "<|turn|>{{ m.role }} {{ m.content }}" + "</s>", "turn 1 no end-of-turn token"),
-        (EACH % "{{ m.content }}{{ '</s>' if m.role != 'user' }}", "nothing to open"),
+        (EACH % "{{ m.content }}{{ '</s>' if m.role != 'user' }}", "writes no header"),
         ("{{ messages[-1].content }}</s>", "each message once"),
         (EACH % "{{ m.role }}: {{ m.content.rstrip('.') }}</s>", "rewrites the end of a message"),
         (EACH % "{{ m.role }}: {{ m.content[:9] }}</s>", "writes turn 3 0 times"),
     ],
     ids=lambda text: text[:24],
 )
-def test_a_template_in_which_the_answers_cannot_be_told(template, message):
+def test_a_template_in_which_the_answers_cannot_be_found(template, message):
     messages, tokenizer = chat("Q", "A.", "Q", "A long answer"), by_bytes(template)
     with pytest.raises(ValueError, match=message):
         encode_chats([messages], tokenizer, max_length=999)
@@ -198,7 +198,7 @@ def test_a_template_in_which_the_answers_cannot_be_told(template, message):
         ([[{"from": "human", "value": "Q"}]], 'Turn 0 needs a "role"'),
         ([[*chat("Q"), {"role": "assistant", "tool_calls": [{}]}]], "Turn 1 has tool_calls"),
         ([chat("Q", "A", roles=["user", "gpt"])], 'No turn has the role "assistant"'),
-        ([chat("Q", "Q", roles=["user"] * 2)], "refuses turns by user, user.*alternate"),
+        ([chat("Q", "Q", roles=["user"] * 2)], "error for the roles user, user.*alternate"),
     ],
 )
 def test_bad_conversations(conversations, message):
@@ -216,7 +216,7 @@ def test_bad_arguments(tokenizer):
         encode_chats(chats, smollm2(), max_length=None)
 
 
-def test_a_tokenizer_that_spells_out_control_tokens(monkeypatch):
+def test_a_tokenizer_that_sanitizes_control_tokens(monkeypatch):
     monkeypatch.setattr(smollm2(), "sanitize_control_tokens", True)
     assert targets(chat("Q", "A"), smollm2()) == ["A<|im_end|>"]
     with pytest.raises(ValueError, match="Conversation 0 has a control token"):

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from batchlab.batch.special_tokens import token_name
-from batchlab.encoding.turns import learn_frame, render
+from batchlab.encoding.turns import find_turn_markers, render
 from batchlab.frameworks.keras_forward import is_keras
 from batchlab.models.traits import Traits, traits_of
 
@@ -64,9 +64,9 @@ class Expectations:
         if not getattr(self.tokenizer, "chat_template", None):
             return None
         with contextlib.suppress(ValueError):
-            frame = learn_frame(self.tokenizer)
-            ends = frozenset(self._ids(closing)[-1] for closing in frame.closings)
-            header = self._ids(min(frame.openings, key=len).strip())
+            markers = find_turn_markers(self.tokenizer)
+            ends = frozenset(self._ids(closing)[-1] for closing in markers.closings)
+            header = self._ids(min(markers.openings, key=len).strip())
             turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
             ids = self._ids(render(turns, self.tokenizer))
             recurs = any(ids[at : at + 2] == ids[:2] for at in range(1, len(ids)))

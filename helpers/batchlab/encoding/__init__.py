@@ -1,1 +1,1 @@
-"""From words and their tags to token ids and targets."""
+"""Converts tagged words and chats to token ids and labels."""

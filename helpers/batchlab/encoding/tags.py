@@ -1,4 +1,4 @@
-"""Tags from words to subwords, and predictions from subwords back to words."""
+"""Aligns word tags to subword tokens, and maps token predictions back to words."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -19,31 +19,53 @@ def align_tags(
     *,
     max_length: int,
 ) -> dict[str, list[list[int]]]:
-    """The columns of a tokenised dataset, with each word's tag on its first subword.
+    """Tokenise sentences for token classification, with each word's tag on its first subword.
 
-    `word_ids` gives the word of each token, or -1. A word that would get no token, such as a
-    zero-width space, becomes the unknown token and so keeps its tag. Words past `max_length` are
-    cut; `tags_for_words` gives them back as missed.
+    A word that gives no token, such as a zero-width space, becomes the unknown token and keeps its
+    tag. Words beyond `max_length` are truncated; `tags_for_words` gives them its `missing` tag.
+
+    Args:
+        sentences: A list of words for each sentence.
+        tags: A list of tag ids for each sentence, one per word.
+        tokenizer: A fast tokenizer.
+        max_length: The maximum number of tokens in a row, including special tokens.
+
+    Returns:
+        A dict of the tokenizer's columns, `labels` and `word_ids`. A label is -100 except on a
+        word's first subword. `word_ids` has each token's word index, or -1 for a special token.
+
+    Raises:
+        ValueError: If a sentence is not a list of words, or does not have one tag id per word.
+
+    Example:
+        >>> import batchlab
+        >>> from transformers import AutoTokenizer
+        >>> tokenizer = AutoTokenizer.from_pretrained(batchlab.TINY_BERT)
+        >>> columns = batchlab.align_tags([["Ada", "yodels"]], [[1, 0]], tokenizer, max_length=16)
+        >>> tokenizer.convert_ids_to_tokens(columns["input_ids"][0])
+        ['[CLS]', 'ada', 'yo', '##del', '##s', '[SEP]']
+        >>> columns["labels"], columns["word_ids"]
+        ([[-100, 1, 0, -100, -100, -100]], [[-1, 0, 1, 1, 1, -1]])
     """
     word_rows, tag_rows = list(sentences), list(tags)
     _check_rows(word_rows, tag_rows)
-    limit = whole_number("max_length", max_length, 3)
+    max_length = whole_number("max_length", max_length, 3)
     distinct = list({word for words in word_rows for word in words})
     pieces = tokenizer(distinct, add_special_tokens=False, verbose=False)["input_ids"]
-    tokenless = {w for w, ids in zip(distinct, pieces, strict=True) if not ids or w.isspace()}
-    if tokenless and not (stand_in := tokenizer.unk_token):
+    without_tokens = {w for w, ids in zip(distinct, pieces, strict=True) if not ids or w.isspace()}
+    if without_tokens and not (unknown := tokenizer.unk_token):
         raise ValueError(
-            f"The word {min(tokenless)!r} gives no token, and this tokenizer has no unknown token "
-            "to stand in for it. Remove such words, with their tags."
+            f"The word {min(without_tokens)!r} gives no token, and this tokenizer has no unknown "
+            "token to replace it. Remove such words, with their tags."
         )
-    spelled = [[stand_in if word in tokenless else word for word in row] for row in word_rows]
-    # Many tokenizers spell a word by the space before it, so they must see the running sentence.
-    options = {"truncation": True, "max_length": limit, "return_offsets_mapping": True}
-    encoded = tokenizer([" ".join(words) for words in spelled], **options)
+    replaced = [[unknown if word in without_tokens else word for word in row] for row in word_rows]
+    # Many tokenizers include the space before a word in its token, so they need the whole sentence.
+    options = {"truncation": True, "max_length": max_length, "return_offsets_mapping": True}
+    encoded = tokenizer([" ".join(words) for words in replaced], **options)
     word_ids = [
         _word_ids(words, spans, encoded.sequence_ids(row))
         for row, (words, spans) in enumerate(
-            zip(spelled, encoded.pop("offset_mapping"), strict=True)
+            zip(replaced, encoded.pop("offset_mapping"), strict=True)
         )
     ]
     labels = [[IGNORED] * len(words) for words in word_ids]
@@ -56,7 +78,25 @@ def align_tags(
 def tags_for_words(
     predictions: Sequence[int], word_ids: Sequence[int | None], word_count: int, *, missing: int = 0
 ) -> list[int]:
-    """A tag for each word of one sentence: its first subword's, or `missing` if it has none."""
+    """Map one sentence's token predictions back to its words.
+
+    Args:
+        predictions: The predicted tag id of each token. Padding may follow.
+        word_ids: Each token's word index, from `align_tags` or the tokenizer's `word_ids()`.
+        word_count: The number of words in the sentence.
+        missing: The tag id for a word that has no token, such as one that was truncated.
+
+    Returns:
+        A tag id for each word: the prediction for its first subword.
+
+    Raises:
+        ValueError: If the arguments cannot belong to the same sentence.
+
+    Example:
+        >>> import batchlab
+        >>> batchlab.tags_for_words([0, 1, 2, 5, 0], word_ids=[-1, 0, 1, 1, -1], word_count=3)
+        [1, 2, 0]
+    """
     first = _first_positions(word_ids)
     if len(predictions) < len(word_ids) or max(first, default=0) >= word_count:
         raise ValueError(
@@ -95,8 +135,8 @@ def _check_rows(sentences: list[Sequence[str]], tags: list[Sequence[int]]) -> No
         if isinstance(words, str) or not words or not all(isinstance(w, str) for w in words):
             raise ValueError(f"Row {row} is not a list of words. Split each sentence first.")
         if numbers is None or not all(isinstance(tag, Integral) for tag in numbers):
-            raise ValueError(f"Row {row} has a tag that is not a number. Number the tags first.")
+            raise ValueError(f"Row {row} has a tag that is not a number. Convert the tags to ids.")
         if len(words) != len(numbers):
             raise ValueError(
-                f"Row {row} has {len(words)} words but {len(numbers)} tags. Give one tag a word."
+                f"Row {row} has {len(words)} words but {len(numbers)} tags. Give one tag per word."
             )
