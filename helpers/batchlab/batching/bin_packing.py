@@ -1,4 +1,4 @@
-"""Which examples share a packed row. As in bin packing, such a row is called a bin."""
+"""Bin packing: decides which examples share a packed row, called a bin."""
 
 import numpy as np
 
@@ -17,24 +17,24 @@ def next_fit(lengths: np.ndarray, row_length: int) -> np.ndarray:
 def best_fit(lengths: np.ndarray, row_length: int) -> np.ndarray:
     """The bin of each example when it goes into the fullest bin that still has room.
 
-    No bin is searched for. `with_room[k]` lists the bins that have k free cells, and bit k of
-    `rooms` is set while that list is not empty. With bins of 2, 5 and 7 free cells, `rooms` is
-    0b10100100. For an example of 4 tokens, shifting by 4 drops the bins that are too full and
-    leaves 0b1010. Its lowest set bit is bit 1, so the best bin has 4 + 1 free cells.
+    A bit mask avoids searching the bins. `bins_with_space[k]` lists the bins with k free positions,
+    and bit k of `spaces` is set while that list is not empty. With bins of 2, 5 and 7 free
+    positions, `spaces` is 0b10100100. For an example of 4 tokens, shifting by 4 drops the bins that
+    are too full and leaves 0b1010. Its lowest set bit is bit 1, so the best bin has 4 + 1 free.
     """
-    bins, opened, rooms = [], 0, 0
-    with_room: list[list[int]] = [[] for _ in range(row_length + 1)]
+    bins, opened, spaces = [], 0, 0
+    bins_with_space: list[list[int]] = [[] for _ in range(row_length + 1)]
     for length in lengths.tolist():
-        enough = rooms >> length
+        enough = spaces >> length
         if enough:
             lowest_set_bit = (enough & -enough).bit_length() - 1
             free = length + lowest_set_bit
-            chosen = with_room[free].pop()
-            if not with_room[free]:
-                rooms ^= 1 << free
+            chosen = bins_with_space[free].pop()
+            if not bins_with_space[free]:
+                spaces ^= 1 << free
         else:
             chosen, free, opened = opened, row_length, opened + 1
-        with_room[free - length].append(chosen)
-        rooms |= 1 << (free - length)
+        bins_with_space[free - length].append(chosen)
+        spaces |= 1 << (free - length)
         bins.append(chosen)
     return np.array(bins)

@@ -1,22 +1,23 @@
-"""From lengths, a seed and an epoch to the row numbers of every batch. Planning sorts and shuffles
-row numbers and never touches a token, so its time grows about in step with the rows.
+"""The batch samplers: from lengths, a seed and an epoch to the row indices of every batch.
 
-Trainers count the steps once, so every epoch must have equally many batches. That is free for a
-fixed batch size. Under a token budget or packing, a new shuffle would give a new count. So we cut
-once, as a *template*, and in each epoch rows that fit the same places trade them.
+They sort and shuffle indices and never read a token, so their time is about linear in the rows.
 
-Take a budget of 12 tokens. A row's *capacity* is the most rows that a batch holding it may have:
+Trainers count the steps once, so every epoch must have the same number of batches. A fixed batch
+size guarantees that. With a token budget or packing, a new shuffle would give a new count. So the
+batch boundaries are computed once, for a *template* of slots, and each epoch fills the slots anew.
+
+Take a budget of 12 tokens. A row's *capacity* is the largest size of a batch that contains it:
 
     row        0  1  2  3  4  5
     length     3  6  4  5  3  4
     capacity   4  2  3  2  4  3      12 // length
 
-The template shuffles the capacities once, say to 2 4 3 3 4 2, and cuts wherever one more row would
-exceed a capacity in the batch: [2 4] [3 3 4] [2]. An epoch shuffles the rows, say to 4 3 5 0 1 2,
-and deals each to the next free place of its own capacity: [3 4] [5 2 0] [1]. The members are new,
-and the cuts still hold. Packing does the same, with lengths for capacities and bins for cuts.
+The template shuffles the capacities once, say to 2 4 3 3 4 2, and starts a new batch wherever one
+more row would exceed a capacity: [2 4] [3 3 4] [2]. An epoch shuffles the rows, say to 4 3 5 0 1 2,
+and puts each in the next free slot of its own capacity: [3 4] [5 2 0] [1]. The batches have new
+rows, and still fit the budget. Packing does the same, with lengths and bins.
 
-A seed's order is a promise to users: any change to the draws here would break it.
+A seed must give the same order in every release, so the random draws here must not change.
 """
 
 import heapq
@@ -28,11 +29,11 @@ import numpy as np
 from batchlab.batching.bin_packing import best_fit, next_fit
 from batchlab.batching.randomness import Purpose, stream
 
-LARGEST_PILE = 1 << 18  # part of what a seed means: changing it would change large datasets' order
+MAX_DIRECT_SHUFFLE = 1 << 18  # changing this would change the seeded order of large datasets
 
 
 class BatchPlan(NamedTuple):
-    """All that a worker process needs to build one batch. `bins` starts at 0 and never falls."""
+    """What a worker process needs to build one batch. `bins` is sorted and starts at 0."""
 
     epoch: int
     number: int
@@ -68,8 +69,8 @@ class ByCount:
         if self.order == "shuffled":
             return Plan(rows, starts, stops)
         _sort_each_half(rows, self.lengths, self.bounds[self.count // 2])
-        turn = random.permutation(self.count)
-        return Plan(rows, starts[turn], stops[turn])
+        batch_order = random.permutation(self.count)
+        return Plan(rows, starts[batch_order], stops[batch_order])
 
 
 class ByBudget:
@@ -79,13 +80,13 @@ class ByBudget:
         self, widths: np.ndarray, max_tokens: int, order: str, seed: int, world_size: int
     ) -> None:
         self.widths, self.order, self.seed = _compact(widths), order, seed
-        # A row's capacity is the most rows that a batch holding it may have.
+        # A row's capacity is the largest size of a batch that contains it.
         self.capacities = template = _compact(max_tokens // widths.astype(np.int64))
         if order == "bucketed":
             template = np.sort(template, kind="stable")
         elif order == "shuffled":
             template = template[_shuffled(len(widths), stream(seed, 0, Purpose.TEMPLATE))]
-        self.places = np.argsort(template, kind="stable") if order == "shuffled" else None
+        self.slots = np.argsort(template, kind="stable") if order == "shuffled" else None
         self.bounds = _split_for_ranks(_budget_bounds(template), world_size)
         self.count = len(self.bounds) - 1
         if order != "sequential":
@@ -99,9 +100,9 @@ class ByBudget:
         rows = _shuffled(len(self.widths), random)
         if self.order == "bucketed":
             _sort_each_half(rows, self.widths, len(rows) // 2)
-        rows = _trade_places(rows, self.capacities, self.places)
-        turn = random.permutation(len(starts))[: self.count]
-        return Plan(rows, starts[turn], stops[turn])
+        rows = _assign_slots(rows, self.capacities, self.slots)
+        batch_order = random.permutation(len(starts))[: self.count]
+        return Plan(rows, starts[batch_order], stops[batch_order])
 
 
 class Packed:
@@ -120,12 +121,12 @@ class Packed:
         if order == "sequential":
             self.bins = next_fit(lengths, row_length)
         else:
-            arrivals = self.lengths[_shuffled(len(lengths), stream(seed, 0, Purpose.TEMPLATE))]
+            template = self.lengths[_shuffled(len(lengths), stream(seed, 0, Purpose.TEMPLATE))]
             if order == "bucketed":
-                arrivals = np.sort(arrivals, kind="stable")[::-1]
-            self.bins = best_fit(arrivals, row_length)
-            self.places = np.argsort(arrivals, kind="stable")
-        self.bins = _open_bins_for_ranks(self.bins, world_size)
+                template = np.sort(template, kind="stable")[::-1]
+            self.bins = best_fit(template, row_length)
+            self.slots = np.argsort(template, kind="stable")
+        self.bins = _ensure_bin_per_rank(self.bins, world_size)
         self.bounds = _even_bounds(self.bins.max() + 1, batch_size, world_size, order)
         self.count = len(self.bounds) - 1
 
@@ -133,7 +134,7 @@ class Packed:
         rows, bins = np.arange(len(self.lengths)), self.bins
         if self.order != "sequential":
             random = stream(self.seed, epoch, Purpose.ORDER)
-            rows = _trade_places(_shuffled(len(rows), random), self.lengths, self.places)
+            rows = _assign_slots(_shuffled(len(rows), random), self.lengths, self.slots)
             bins = _shuffled(bins.max() + 1, random)[bins]
         by_bin = np.argsort(bins, kind="stable")
         rows, bins = rows[by_bin], bins[by_bin]
@@ -147,39 +148,39 @@ def _compact(values: np.ndarray) -> np.ndarray:
 
 
 def _shuffled(count: int, random: np.random.RandomState) -> np.ndarray:
-    if count <= LARGEST_PILE:
+    if count <= MAX_DIRECT_SHUFFLE:
         return random.permutation(count)
-    # Swaps across a huge array miss the cache. Dealing into piles and shuffling each is as fair.
-    piles = np.frombuffer(random.bytes(count), dtype=np.uint8)
-    rows = np.argsort(piles, kind="stable").astype(np.min_scalar_type(-count))
-    for pile in np.split(rows, np.cumsum(np.bincount(piles))[:-1]):
-        random.shuffle(pile)
+    # Swaps across a huge array miss the CPU cache. Shuffling within random groups is also uniform.
+    groups = np.frombuffer(random.bytes(count), dtype=np.uint8)
+    rows = np.argsort(groups, kind="stable").astype(np.min_scalar_type(-count))
+    for group in np.split(rows, np.cumsum(np.bincount(groups))[:-1]):
+        random.shuffle(group)
     return rows
 
 
 def _sort_each_half(rows: np.ndarray, lengths: np.ndarray, middle: int) -> None:
-    """Sorting all the rows at once would give a row of rare length the same company for ever."""
+    """Sorting all rows together would put rows of rare lengths in the same batch every epoch."""
     for half in (rows[:middle], rows[middle:]):
         half[:] = half[np.argsort(lengths[half], kind="stable")]
 
 
-def _trade_places(rows: np.ndarray, kinds: np.ndarray, places: np.ndarray | None) -> np.ndarray:
-    """Deal `rows`, in their order, to the template's places for their kind.
+def _assign_slots(rows: np.ndarray, keys: np.ndarray, slots: np.ndarray | None) -> np.ndarray:
+    """Put `rows`, in their order, in the template's slots that have the same key.
 
-    `places` lists the template's places sorted by kind, so the nth row by kind takes the nth.
+    `slots` lists the template's slots sorted by key, so the nth row by key takes the nth slot.
     """
-    by_kind = rows[np.argsort(kinds[rows], kind="stable")]
-    if places is None:  # the template is itself sorted by kind
-        return by_kind
-    rows[places] = by_kind
+    by_key = rows[np.argsort(keys[rows], kind="stable")]
+    if slots is None:  # the template is itself sorted by key
+        return by_key
+    rows[slots] = by_key
     return rows
 
 
 def _even_bounds(count: int, batch_size: int, world_size: int, order: str) -> np.ndarray:
     """Full batches, then one last step in which the ranks share what remains.
 
-    11 rows in fours for two ranks give 4, 4, 2, 1 in sequence. Shuffled, one row sits the epoch
-    out, so that the ranks' shares are equal: 4, 4, 1, 1.
+    11 rows with a batch size of 4 and two ranks give 4, 4, 2, 1 in sequential order. When shuffled,
+    one row is dropped from the epoch, so that the ranks get the same number: 4, 4, 1, 1.
     """
     if order != "sequential":
         count -= count % world_size
@@ -190,7 +191,7 @@ def _even_bounds(count: int, batch_size: int, world_size: int, order: str) -> np
 
 
 def _budget_bounds(capacities: np.ndarray) -> np.ndarray:
-    """A batch grows while its smallest capacity so far exceeds the rows that it has."""
+    """A batch grows while its smallest capacity so far exceeds its number of rows."""
     bounds = [0]
     while (start := bounds[-1]) < len(capacities):
         ahead = capacities[start : start + int(capacities[start])]
@@ -200,7 +201,7 @@ def _budget_bounds(capacities: np.ndarray) -> np.ndarray:
 
 
 def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
-    """Halve the largest batches until the ranks get equally many, as far as the rows allow."""
+    """Halve the largest batches until each rank gets the same number, if that is possible."""
     missing = -(len(bounds) - 1) % world_size
     if not missing:
         return bounds
@@ -217,6 +218,6 @@ def _split_for_ranks(bounds: np.ndarray, world_size: int) -> np.ndarray:
     return np.sort(np.append(bounds, np.array(cuts, dtype=bounds.dtype)))
 
 
-def _open_bins_for_ranks(bins: np.ndarray, world_size: int) -> np.ndarray:
+def _ensure_bin_per_rank(bins: np.ndarray, world_size: int) -> np.ndarray:
     """A few short rows may fill fewer bins than there are ranks: give each row its own."""
     return bins if bins.max() + 1 >= world_size else np.arange(len(bins))

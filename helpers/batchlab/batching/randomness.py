@@ -1,4 +1,4 @@
-"""Random streams that stay the same in every release, ours and NumPy's."""
+"""Random number streams that stay the same across releases of batchlab and NumPy."""
 
 from enum import IntEnum
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Purpose(IntEnum):
-    """Keeps the streams apart. Changing a number here would change every user's order."""
+    """Gives each use an independent stream. Changing a value would change seeded orders."""
 
     ORDER = 1
     TEMPLATE = 2

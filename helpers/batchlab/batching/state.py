@@ -1,8 +1,8 @@
-"""The stored form of a place in an epoch. Users keep these, so a change needs a new FORMAT."""
+"""The state dict for resuming an epoch. Users store these, so any change needs a new FORMAT."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -19,23 +19,22 @@ class Position:
 
 
 def digest(columns: Iterable[np.ndarray]) -> str:
-    """By which a state knows the data that it was saved from."""
+    """A hash of the data, to detect a state that was saved from other data."""
     total = hashlib.sha256()
     for values in columns:
-        for start in range(0, len(values), 1 << 20):  # one type, whichever Arrow stored
+        for start in range(0, len(values), 1 << 20):  # the same for any stored dtype
             total.update(values[start : start + (1 << 20)].astype("<f8").tobytes())
     return total.hexdigest()[:16]
 
 
 def write_state(position: Position, identity: Mapping[str, Any]) -> dict[str, Any]:
-    place = {"epoch": position.epoch, "step": position.step}
-    return {"format": FORMAT, **place, "made_with": dict(identity)}
+    return {"format": FORMAT, **asdict(position), "made_with": dict(identity)}
 
 
 def read_state(state: Any, identity: Mapping[str, Any], steps: int) -> Position:
     if not isinstance(state, Mapping):
         raise _damaged(f"it is a {type(state).__name__}, not a dict")
-    state = _out_of_torchdata(state)
+    state = _unwrap_torchdata(state)
     for key in ("format", "epoch", "step"):
         if type(state.get(key)) is not int or state[key] < 0:
             raise _damaged(f"its {key!r} is {state.get(key)!r}")
@@ -58,12 +57,12 @@ def read_state(state: Any, identity: Mapping[str, Any], steps: int) -> Position:
             "Use the same data and settings, or start a new epoch with set_epoch."
         )
     if state["step"] > steps:
-        raise _damaged(f"it stands at step {state['step']} of an epoch of {steps}")
+        raise _damaged(f"it is at step {state['step']}, but an epoch has {steps} steps")
     return Position(state["epoch"], state["step"])
 
 
-def _out_of_torchdata(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Release 0.1's stateful loaders stored format 1 inside torchdata's own form."""
+def _unwrap_torchdata(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Release 0.1's stateful loaders stored format 1 inside torchdata's state dict."""
     main = state["_snapshot"].get("_main_snapshot", {}) if "_snapshot" in state else state
     ours = main.get("_index_sampler_state")
     if not isinstance(ours, Mapping) or "step" not in ours:
