@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from batchlab.arguments import one_of, whole_number
 from batchlab.batch.arrays import Batch
 from batchlab.batch.special_tokens import SpecialTokens, special_tokens
 from batchlab.batching.columns import read_columns
-from batchlab.batching.cursor import Cursor
+from batchlab.batching.cursor import Cursor, CursorMixin
 from batchlab.batching.fitting import choose_mask_dtype, choose_side, choose_task, refuse_misfit
 from batchlab.batching.flat import flat
 from batchlab.batching.packed import packed
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 
-class Batches:
+class Batches(CursorMixin):
     """Yields dicts of NumPy arrays from a tokenised, unpadded `Dataset`; each pass is an epoch.
 
     Give `tokenizer` or `pad_id`. Give `batch_size`, the rows of the array, or `max_tokens`, a bound
@@ -81,31 +81,8 @@ class Batches:
         self.seed, self.rank, self.world_size = self.cursor.seed, rank, world_size
         self.cursor.planner = self._choose_planner()
 
-    def __len__(self) -> int:
-        return len(self.cursor)
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self.cursor.run(self.build)
-
     def build(self, plans: Iterable[BatchPlan]) -> Iterator[Batch]:
         return (self._lay_out(self._store, plan) for plan in plans)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass."""
-        self.cursor.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Where to go on from, as plain JSON."""
-        return self.cursor.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`."""
-        self.cursor.load_state_dict(state)
-
-    @property
-    def left_over(self) -> int:
-        """How many rows no rank gets in the latest pass, or in the first if none has started."""
-        return self.cursor.left_over
 
     def distinct_ids(self) -> np.ndarray:
         """Every token id that a batch may hold, the pad id among them."""
