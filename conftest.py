@@ -66,6 +66,12 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line(config.stash[DEVICES])
 
 
+@pytest.fixture(autouse=True)
+def doctests_run_in_an_empty_folder(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
 def pytest_ignore_collect(collection_path, config):
     if config.option.device == "simulated" and collection_path.is_file():
         return collection_path not in simulated.lessons_that_use_the_device()

@@ -13,7 +13,19 @@ if TYPE_CHECKING:
 
 
 def load_keras_backbone(checkpoint: str) -> keras.Model:
-    """BERT without a head, from a Hub id or a folder."""
+    """Load pretrained BERT in Keras, without a head.
+
+    Args:
+        checkpoint: A BERT's id on the Hub, or a folder that `save_pretrained` wrote.
+
+    Returns:
+        A keras-hub `BertBackbone`.
+
+    Example:
+        >>> import batchlab
+        >>> batchlab.load_keras_backbone(batchlab.TINY_BERT).hidden_dim
+        128
+    """
     import keras_hub
     from safetensors import safe_open
 
@@ -35,7 +47,20 @@ def load_keras_backbone(checkpoint: str) -> keras.Model:
 
 
 def load_keras_classifier(checkpoint: str, num_labels: int) -> keras.Model:
-    """Pretrained BERT under a new head that gives logits."""
+    """Load pretrained BERT in Keras, with a new classification head that returns logits.
+
+    Args:
+        checkpoint: A BERT's id on the Hub, or a folder that `save_pretrained` wrote.
+        num_labels: The number of classes.
+
+    Returns:
+        A keras-hub `BertTextClassifier` that takes token ids.
+
+    Example:
+        >>> import batchlab
+        >>> batchlab.load_keras_classifier(batchlab.TINY_BERT, 3).output.shape
+        (None, 3)
+    """
     import keras_hub
 
     classes = whole_number("num_labels", num_labels, 2)
@@ -44,7 +69,19 @@ def load_keras_classifier(checkpoint: str, num_labels: int) -> keras.Model:
 
 
 def load_keras_masked_lm(checkpoint: str) -> keras.Model:
-    """BERT with its pretrained masked-LM head, which keras-hub alone leaves random."""
+    """Load BERT in Keras with its pretrained masked-LM head, which keras-hub leaves random.
+
+    Args:
+        checkpoint: A BERT's id on the Hub, or a folder that `save_pretrained` wrote.
+
+    Returns:
+        A keras-hub `BertMaskedLM` that takes token ids and `mask_positions`.
+
+    Example:
+        >>> import batchlab
+        >>> batchlab.load_keras_masked_lm(batchlab.TINY_BERT).output.shape
+        (None, None, 30522)
+    """
     import keras_hub
     from safetensors import safe_open
 
@@ -64,11 +101,12 @@ def load_keras_masked_lm(checkpoint: str) -> keras.Model:
         )
     model.backbone.pooled_dense.trainable = False  # only a classifier uses it
     head, prefix = model.masked_lm_head, "cls.predictions.transform"
-    head._intermediate_dense.kernel.assign(stored[f"{prefix}.dense.weight"].T)
-    head._intermediate_dense.bias.assign(stored[f"{prefix}.dense.bias"])
-    head._intermediate_layer_norm.gamma.assign(stored[f"{prefix}.LayerNorm.weight"])
-    head._intermediate_layer_norm.beta.assign(stored[f"{prefix}.LayerNorm.bias"])
-    head._bias.assign(stored["cls.predictions.bias"])
+    weights = {weight.name: weight for weight in head.weights}
+    weights["kernel"].assign(stored[f"{prefix}.dense.weight"].T)
+    weights["bias"].assign(stored[f"{prefix}.dense.bias"])
+    weights["gamma"].assign(stored[f"{prefix}.LayerNorm.weight"])
+    weights["beta"].assign(stored[f"{prefix}.LayerNorm.bias"])
+    weights["output_bias"].assign(stored["cls.predictions.bias"])
     return model
 
 

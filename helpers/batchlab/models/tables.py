@@ -21,8 +21,12 @@ SEES_PADDING = {
     "xlnet",
     "yoso",
 }
-# With one of these set, a model of a listed family does not behave as its family does.
-UNUSUAL_ATTENTION = ("use_bidirectional_attention", "is_causal")
+NO_PADDING = {"cpmant", "prophetnet"}
+NO_LEFT_PADDING = set()
+NOT_LISTED = (
+    "the model could not be run to test that, and only some families are known from their config "
+    f"({', '.join(FAMILIES)}, with their usual attention)"
+)
 WINDOWS = {"sliding_window": "sliding window", "attention_chunk_size": "attention chunk"}
 
 
@@ -31,7 +35,24 @@ def family_of(traits: Traits) -> str:
 
 
 def is_listed(traits: Traits) -> bool:
-    return family_of(traits) in FAMILIES and not any(map(traits.setting, UNUSUAL_ATTENTION))
+    return family_of(traits) in FAMILIES and not has_unusual_attention(traits)
+
+
+def has_unusual_attention(traits: Traits) -> bool:
+    """With these settings, the attention may depend on whether a mask is given."""
+    causal_encoder = traits.setting("is_causal") and not traits.causal
+    return bool(causal_encoder or traits.setting("use_bidirectional_attention"))
+
+
+def padding_problem(traits: Traits, side: str) -> str | None:
+    family = family_of(traits)
+    if family in SEES_PADDING or family in NO_PADDING:
+        return "an example's output depends on its padding"
+    if has_unusual_attention(traits):
+        return NOT_LISTED
+    if side == "left" and family in NO_LEFT_PADDING:
+        return "it ignores position_ids, or counts positions in its own way"
+    return NOT_LISTED if side == "left" and not (traits.causal or family in FAMILIES) else None
 
 
 def listed_positions(traits: Traits) -> tuple[int, int | None]:
