@@ -62,6 +62,13 @@ def test_eager_attention_and_half_precision(family):
             assert loss.item() == pytest.approx(exact, rel=0.02)
 
 
+def test_an_unlisted_decoders_config_is_enough_for_left_padding():
+    model, rows = small_model("opt", "causal_lm"), examples("causal_lm")
+    expected = loss_alone("causal_lm", logits_alone(model, rows), rows)
+    batch = one_batch(rows, model=model.config, padding_side="left")
+    torch.testing.assert_close(model(**batch).loss, expected, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["albert", "opt", "convbert"])
 def test_an_unlisted_family_cannot_be_packed_from_its_config_alone(family):
     config = small_model(family, "classify").config

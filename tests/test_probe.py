@@ -159,8 +159,9 @@ def test_batches_are_right_or_refused_where_a_family_is_no_guide(name):
 @pytest.mark.parametrize("family", ["bart", "whisper", "rwkv"])
 def test_left_padding_is_refused_for_a_decoder_that_counts_its_own_positions(family):
     model, rows = small_model(family, "causal_lm"), examples("causal_lm")
-    with pytest.raises(ValueError, match="padded on the left.*padding_side='right'"):
-        one_batch(rows, model=model, **LEFT)
+    for told in (model, model.config):
+        with pytest.raises(ValueError, match="padded on the left.*padding_side='right'"):
+            one_batch(rows, model=told, **LEFT)
     assert_helpers_like_alone(model, "causal_lm", rows)
     prompts = rows.remove_columns("labels")
     assert len(batchlab.Batches(prompts, pad_id=PAD, model=model, task="generate", batch_size=1))

@@ -1,4 +1,4 @@
-"""What libraries find when they ask PyTorch about its GPUs: NVIDIA's T4, as on Colab, or Apple's."""
+"""What libraries find when they ask PyTorch about GPUs: NVIDIA's T4, as on Colab, or Apple's."""
 
 import atexit
 import contextlib

@@ -21,8 +21,12 @@ SEES_PADDING = {
     "xlnet",
     "yoso",
 }
-NO_PADDING = {"cpmant", "prophetnet"}
-NO_LEFT_PADDING = set()
+# What the probe finds for other decoders, on small models with random weights.
+NO_RIGHT_PADDING = {"cpmant", "prophetnet"}
+NO_LEFT_PADDING = {
+    *("bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "marian", "mbart", "mvp"),
+    *("pegasus", "plbart", "prophetnet", "rwkv", "trocr", "whisper"),
+}
 NOT_LISTED = (
     "the model could not be run to test that, and only some families are known from their config "
     f"({', '.join(FAMILIES)}, with their usual attention)"
@@ -46,7 +50,7 @@ def has_unusual_attention(traits: Traits) -> bool:
 
 def padding_problem(traits: Traits, side: str) -> str | None:
     family = family_of(traits)
-    if family in SEES_PADDING or family in NO_PADDING:
+    if family in SEES_PADDING or (side == "right" and family in NO_RIGHT_PADDING):
         return "an example's output depends on its padding"
     if has_unusual_attention(traits):
         return NOT_LISTED
