@@ -30,7 +30,7 @@ QUICK = ["--quick", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 
 
 class CourseError(Exception):
-    """A fault that the learner can mend, told without a traceback."""
+    """A fault that the learner can fix, reported without a traceback."""
 
 
 def check_python() -> None:

@@ -252,6 +252,17 @@ def test_the_probe_changes_nothing(dtype, frozen):
     assert vars(model.config) == config
 
 
+@pytest.mark.filterwarnings(f"error:{SLOW_ROUTE}")
+def test_autocast_inside_forward_and_tuple_outputs_raise_no_alarm():
+    model, rows = small_model("llama", "causal_lm"), examples("causal_lm")
+    expected = loss_alone("causal_lm", logits_alone(model, rows), rows).item()
+    model.config.return_dict = False
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)  # as Accelerate does
+    for layout in LAYOUTS.values():
+        loss = batchlab.torch_loss(model, one_batch(rows, model=model, **layout))
+        assert loss.item() == pytest.approx(expected, abs=0.05)
+
+
 def test_the_answer_is_remembered_until_the_model_changes_and_does_not_keep_it_alive():
     model, rows, calls = small_model("bert", "tag"), examples("tag"), []
     one_batch(rows, model=model)

@@ -349,7 +349,8 @@ assert (two_way, causal) == (lengths[1] - 1, 0)
 #
 # Positions differ between models too, since RoBERTa counts from 2. Give `Batches` the model, or
 # just its configuration, as `model=`. It makes the positions and the mask that this model needs, or
-# refuses to pack.
+# refuses to pack. Given the model itself, it first runs a few short examples through it, packed and
+# alone, to test that they agree.
 
 # %%
 from transformers import RobertaConfig

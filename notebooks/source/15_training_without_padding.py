@@ -325,8 +325,9 @@ batchlab.show_curves(losses, title="Flat and padded batches give the same loss a
 # ## The same with `Batches`
 #
 # `layout="flat"` gives, for a seed, the very examples of the padded layout. `torch_loss`,
-# `train_torch` and `predict` take such batches as they come. They choose the groups afresh for
-# each batch, and know the heads of other models than BERT.
+# `train_torch` and `predict` take such batches as they come. They choose the groups again for
+# each batch. They also work for other models than BERT: they first test the model on a few short
+# examples, flat and alone, and pad the batch again if the results differ.
 
 # %%
 options = {"tokenizer": tokenizer, "batch_size": 32, "order": "sequential"}

@@ -36,7 +36,7 @@ def call_padded(traits: Traits, view: View) -> Any:
     if traits.finds_end_by_pad_id:
         pad = traits.pad_id_for_pooling(len(view.ids))
         arrays["input_ids"] = np.where(view.real, view.ids, pad)
-    return call_as_given(traits, view, arrays, **_no_cache(traits))
+    return call_as_given(traits, view, arrays, **_stock_options(traits))
 
 
 def call_packed(traits: Traits, view: View, first_position: int) -> Any:
@@ -46,7 +46,7 @@ def call_packed(traits: Traits, view: View, first_position: int) -> Any:
         "attention_mask": block_mask(view.segment_ids, traits.causal, dtype),
         "position_ids": view.offsets + first_position,
     }
-    return call_as_given(traits, view, arrays, **_no_cache(traits))
+    return call_as_given(traits, view, arrays, **_stock_options(traits))
 
 
 def call_flat(traits: Traits, view: View, first_position: int, **extra: Any) -> Any:
@@ -57,8 +57,9 @@ def call_flat(traits: Traits, view: View, first_position: int, **extra: Any) -> 
         "attention_mask": np.ones_like(view.ids),
         "position_ids": view.offsets + first_position,
     }
+    arrays.pop("cu_seq_lens_q")  # by which a prepared model would do all this again
     with using_flat_attention(traits, view.lengths):
-        return call_as_given(traits, view, arrays, **extra | _no_cache(traits))
+        return call_as_given(traits, view, arrays, **extra | _stock_options(traits))
 
 
 def logits_at(traits: Traits, selected: np.ndarray | None, call: Callable[[], Any]) -> Any:
@@ -83,9 +84,12 @@ def require_one_for_each_token(traits: Traits, logits: Any, shape: tuple[int, ..
         )
 
 
-def _no_cache(traits: Traits) -> dict[str, bool]:
-    has_cache = traits.stock and traits.causal and traits.setting("use_cache") is not None
-    return {"use_cache": False} if has_cache else {}
+def _stock_options(traits: Traits) -> dict[str, bool]:
+    """Our hooks read outputs by name, and a key-value cache would only cost memory."""
+    if not traits.stock:
+        return {}
+    has_cache = traits.causal and traits.setting("use_cache") is not None
+    return {"return_dict": True} | ({"use_cache": False} if has_cache else {})
 
 
 def _inputs(traits: Traits, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:

@@ -69,30 +69,39 @@ def tracked_embeddings(traits: Traits) -> Iterator[TrackedEmbeddings]:
         yield tracked
 
 
-def perturbed_embeddings(traits: Traits) -> Any:
-    """Changes the last digit of the embeddings, to show how much the model magnifies rounding."""
+@contextlib.contextmanager
+def perturbed_embeddings(traits: Traits) -> Iterator[list[float]]:
+    """Changes the last digit of the embeddings, to show how much the model magnifies rounding.
+
+    It yields the machine epsilons that apply. Autocast may be turned on only inside `forward`.
+    """
     import torch
 
-    def perturb(_layer: Any, _inputs: Any, embedded: Any) -> Any:
-        signs = torch.arange(embedded.shape[-1], device=embedded.device) % 3 - 1
-        return embedded * (1 + signs.to(embedded.dtype) * machine_epsilon(traits))
+    epsilons = [machine_epsilon(traits)]
 
-    return _hooked(traits, perturb)
+    def perturb(_layer: Any, _inputs: Any, embedded: Any) -> Any:
+        epsilons.append(machine_epsilon(traits))
+        signs = torch.arange(embedded.shape[-1], device=embedded.device) % 3 - 1
+        return embedded * (1 + signs.to(embedded.dtype) * epsilons[-1])
+
+    with _hooked(traits, perturb):
+        yield epsilons
 
 
 def machine_epsilon(traits: Traits) -> float:
     """Of the coarsest format that the model computes in."""
     import torch
 
-    kind = traits.device.type
-    dtypes = [getattr(torch, traits.dtype), torch.float32]  # some layers use float32 in any model
+    kind, modules = traits.device.type, traits.model.modules()
+    dtypes = {torch.float32, *(weight.dtype for weight in traits.model.parameters())}
     if torch.is_autocast_enabled(kind):
-        dtypes.append(torch.get_autocast_dtype(kind))
-    if hasattr(traits.model, "_original_forward"):  # Accelerate has wrapped it in autocast
-        dtypes.append(torch.bfloat16)
-    if kind == "cuda" and torch.get_float32_matmul_precision() != "highest":
-        dtypes.append(torch.float16)  # TF32 has the same precision
-    return max(torch.finfo(dtype).eps for dtype in dtypes)
+        dtypes.add(torch.get_autocast_dtype(kind))
+    if kind == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        dtypes.add(torch.float16)  # which has the same precision
+    quantized = any("quantized" in type(module).__module__ for module in modules)
+    if quantized or any(dtype.itemsize < 2 for dtype in dtypes):  # they compute in half precision
+        return torch.finfo(torch.bfloat16).eps
+    return max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)
 
 
 @contextlib.contextmanager

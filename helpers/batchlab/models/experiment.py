@@ -13,7 +13,6 @@ from batchlab.models import calls, heads
 from batchlab.models.embeddings import (
     TIMES_ROUNDING,
     input_embeddings,
-    machine_epsilon,
     measuring,
     perturbed_embeddings,
     tracked_embeddings,
@@ -78,7 +77,7 @@ class Experiment:
         traits = self.traits
         with torch.no_grad():
             alone, _ = self._outputs(self.alone(), 0, calls.call_padded)
-            with perturbed_embeddings(traits):
+            with perturbed_embeddings(traits) as epsilons:
                 perturbed, _ = self._outputs(self.alone(), 0, calls.call_padded)
         with tracked_embeddings(traits) as tracked:
             batched, sizes = self._outputs(view, WATCHED, call)
@@ -94,7 +93,7 @@ class Experiment:
                 source = "the other examples in its row" if view.packed else "its padding"
                 return Outcome(f"an example's output depends on {source}")
             proved = bool(influence.any())
-        tolerance = max(SMALLEST_TOLERANCE, TIMES_ROUNDING * machine_epsilon(traits))
+        tolerance = max(SMALLEST_TOLERANCE, TIMES_ROUNDING * max(epsilons))
         for name in batched.keys() & alone.keys():
             rounding = TIMES_ROUNDING * _rms(perturbed[name] - alone[name])
             if not _rms(batched[name] - alone[name]) <= max(rounding, tolerance * sizes[name]):

@@ -67,7 +67,7 @@ class Clinic:
         rows = list(rows)
         if not rows or not all(isinstance(row, Mapping) and "input_ids" in row for row in rows):
             raise ValueError("Clinic takes tokenized rows: a Dataset or dicts, with input_ids.")
-        self._due, self._tokenizer = [keeping.example_in(row) for row in rows], tokenizer
+        self._expected, self._tokenizer = [keeping.example_in(row) for row in rows], tokenizer
 
     def check(
         self, case: int, batches: Any, *, validation: Any = None, tokenizer: Any = None
@@ -100,7 +100,7 @@ class Clinic:
         return verdict
 
     def _verdict(self, case: Case, batches: Any, validation: Any, tokenizer: Any) -> Verdict:
-        limit = MOST_COPIES * len(self._due)
+        limit = MOST_COPIES * len(self._expected)
         options = {
             "task": case.task,
             "training": not TASKS[case.task].prompts,
@@ -108,12 +108,12 @@ class Clinic:
         }
         report = audit(batches, tokenizer, validation=validation, **options)  # type: ignore[arg-type]
         if case.code in report.codes:
-            return Verdict("failed", "the fault is still there. Mend this cell, and run it again.")
+            return Verdict("failed", "the fault is still there. Fix this cell, and run it again.")
         for found in report.findings:
             return Verdict("failed", f"not yet: audit now finds {found.code}. {found.evidence}")
         first, second = _passes(batches, tokenizer, case.task, limit)
         held_out = [] if validation is None else _passes(validation, tokenizer, case.task, limit)[0]
-        repair = keeping.Repair(self._due, first, second, held_out)
+        repair = keeping.Repair(self._expected, first, second, held_out)
         for rule in case.rules:
             if lost := rule(repair):
                 return Verdict("failed", f"not yet: audit finds nothing, but {lost}.")

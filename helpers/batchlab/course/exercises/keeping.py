@@ -26,7 +26,7 @@ class Example(NamedTuple):
 class Repair:
     """The expected rows, in their stored order, and the batches of two epochs."""
 
-    due: list[Example]
+    expected: list[Example]
     first: list[View]
     second: list[View]
     validation: list[View]
@@ -58,13 +58,15 @@ def _texts(examples: list[Example]) -> Counter[tuple[int, ...]]:
 
 
 def every_row(repair: Repair) -> str | None:
-    due = _texts(repair.due)
+    expected = _texts(repair.expected)
     for views in (repair.first, repair.second):
-        came = _texts(_examples(views))
-        if lost := (due - came).total():
-            return f"{lost} of the {due.total()} rows no longer arrive, or not with their tokens"
-        if came != due:
-            return f"an epoch has more rows than the {due.total()} that there are"
+        received = _texts(_examples(views))
+        if lost := (expected - received).total():
+            return (
+                f"{lost} of the {expected.total()} rows no longer arrive, or not with their tokens"
+            )
+        if received != expected:
+            return f"an epoch has more rows than the {expected.total()} that there are"
     return None
 
 
@@ -76,19 +78,19 @@ def batch_size(repair: Repair) -> str | None:
 
 
 def labels(repair: Repair) -> str | None:
-    due, came = set(repair.due), _examples(repair.first + repair.validation)
-    if not (changed := [example for example in came if example not in due]):
+    expected, received = set(repair.expected), _examples(repair.first + repair.validation)
+    if not (changed := [example for example in received if example not in expected]):
         return None
-    right = next(example for example in repair.due if example.ids == changed[0].ids)
+    right = next(example for example in repair.expected if example.ids == changed[0].ids)
     had, has = (sum(x != IGNORED for x in example.labels) for example in (right, changed[0]))
-    lost = f"{len(changed)} of {len(came)} rows no longer have their own labels"
+    lost = f"{len(changed)} of {len(received)} rows no longer have their own labels"
     if had == has:
         return lost
     return f"{lost}. In one of them the loss counts {has}, and should count {had}"
 
 
 def mixed(repair: Repair) -> str | None:
-    stored = {example.ids: place for place, example in enumerate(repair.due)}
+    stored = {example.ids: place for place, example in enumerate(repair.expected)}
     places = [stored[example.ids] for example in _examples(repair.first)]
     correlation = np.corrcoef(places, np.arange(len(places)))[0, 1]
     if abs(correlation) < 5 / np.sqrt(len(places)):  # five standard deviations of a shuffle
@@ -107,15 +109,15 @@ def new_neighbours(repair: Repair) -> str | None:
 
 
 def split(repair: Repair) -> str | None:
-    due = _texts(repair.due)
+    expected = _texts(repair.expected)
     training, held_out = _texts(_examples(repair.first)), _texts(_examples(repair.validation))
-    if set(training + held_out) != set(due):
+    if set(training + held_out) != set(expected):
         return "training and validation together no longer hold just the rows that there are"
-    if copies := sum(count + (ids in training) > due[ids] for ids, count in held_out.items()):
+    if copies := sum(count + (ids in training) > expected[ids] for ids, count in held_out.items()):
         return f"{copies} of the validation rows have a copy, there or in training"
-    if not 0.15 <= (share := held_out.total() / due.total()) <= 0.25:
+    if not 0.15 <= (share := held_out.total() / expected.total()) <= 0.25:
         return f"validation has {share:.0%} of the rows, and should keep about a fifth"
-    if not training - due:
+    if not training - expected:
         return "the rare classes are no longer repeated in training"
     return None
 
