@@ -281,7 +281,8 @@ def test_a_class_of_ones_own(tmp_path, tokenizer):
         save_model(tmp_path / "a", torch.nn.Sequential(model), tokenizer, task="classify", **facts)
     with pytest.warns(UserWarning, match="does not use these weights: class_weights"):
         saved = load_model(save_model(tmp_path / "a", model, tokenizer, task="classify", **facts))
-    assert torch.equal(alone(saved.model, tokenizer, "a"), alone(model, tokenizer, "a"))
+    weights = {name: x for name, x in model.state_dict().items() if name != "class_weights"}
+    torch.testing.assert_close(dict(saved.model.state_dict()), weights, atol=0, rtol=0)
 
 
 def test_a_model_says_what_it_was_trained_on(folder, tokenizer):

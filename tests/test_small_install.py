@@ -63,6 +63,6 @@ def test_the_core_works_and_the_rest_names_what_it_lacks(tmp_path):
             (site / entry.name).symlink_to(entry)
     command = [environment / course.PYTHON.relative_to(course.VENV), "-c", USE]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    lacking = ["torchdata", "tensorflow", "keras_hub", "clevercsv", "openpyxl"]
+    lacking = ["torchdata", "tensorflow", "keras_hub", "bs4", "openpyxl"]
     expected = ["True 2", "(3, 2) (3,)", *(f"No module named '{name}'" for name in lacking)]
     assert result.stdout.splitlines() == expected, result.stderr
