@@ -18,11 +18,6 @@ from batchlab.models.experiment import Experiment, Outcome
 from batchlab.models.memory import remembered
 from batchlab.models.traits import Traits
 
-NOT_LISTED = (
-    "the model could not be run to test that, and only some families are known from their config "
-    f"({', '.join(tables.FAMILIES)}, with their usual attention)"
-)
-
 
 class Probe:
     def __init__(self, traits: Traits) -> None:
@@ -52,15 +47,11 @@ class Probe:
         """Left padding is tested with the `position_ids` that `Batches` adds."""
         if problem := tables.rope_problem(self.traits, longest):
             return problem
-        if self.measured:
-            outcome = self._left_padded if side == "left" else self._right_padded
-            # A model that raises is not silently wrong, and its own message says most.
-            return None if outcome.error and side == "right" else outcome.problem
-        if tables.family_of(self.traits) in tables.SEES_PADDING:
-            return "an example's output depends on its padding"
-        if any(map(self.traits.setting, tables.UNUSUAL_ATTENTION)) and side == "right":
-            return NOT_LISTED
-        return None if side == "right" or tables.is_listed(self.traits) else NOT_LISTED
+        if not self.measured:
+            return tables.padding_problem(self.traits, side)
+        outcome = self._left_padded if side == "left" else self._right_padded
+        # A model that raises is not silently wrong, and its own message says most.
+        return None if outcome.error and side == "right" else outcome.problem
 
     def packed_problem(self, longest: int, width: int) -> str | None:
         problem = self._sharing_problem(longest, width)
@@ -94,7 +85,7 @@ class Probe:
             tables.adapter_problem(traits)
             or tables.rope_problem(traits, longest)
             or tables.row_length_problem(traits, width)
-            or (None if self.measured or tables.is_listed(traits) else NOT_LISTED)
+            or (None if self.measured or tables.is_listed(traits) else tables.NOT_LISTED)
         )
 
     @property
