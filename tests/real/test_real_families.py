@@ -75,9 +75,9 @@ def test_modernbert_takes_flat_batches_past_its_sliding_window():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("checkpoint", ["EleutherAI/pythia-14m", "distilbert/distilgpt2"])
+@pytest.mark.parametrize("checkpoint", ["EleutherAI/pythia-14m", batchlab.TINY_BERT])
 def test_rounding_is_not_taken_for_a_fault_and_hides_no_wrong_position(checkpoint, dtype):
-    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype)
+    model = transformers.AutoModel.from_pretrained(checkpoint, dtype=dtype)
     probe = Probe(traits_of(model))
     problems = [probe.padding_problem(side, 8) for side in ("right", "left")]
     assert not any([*problems, probe.flat_problem(8, 18), probe.packed_problem(8, 18)])

@@ -48,7 +48,9 @@ class TrackedEmbeddings:
         weights = [torch.arange(x.numel(), device=x.device).cos().view(x.shape) for x in outputs]
         scaled = [(w / w.numel() ** 0.5).to(x.dtype) for w, x in zip(weights, outputs, strict=True)]
         (gradient,) = torch.autograd.grad(outputs, self.zeros[0], scaled, allow_unused=True)
-        return None if gradient is None else to_numpy((gradient != 0).any(dim=-1))
+        if gradient is None or not gradient.isfinite().all():  # an overflow would look like a leak
+            return None
+        return to_numpy((gradient != 0).any(dim=-1))
 
 
 @contextlib.contextmanager

@@ -82,7 +82,10 @@ class Experiment:
         with tracked_embeddings(traits) as tracked:
             batched, sizes = self._outputs(view, WATCHED, call)
         try:
-            influence = tracked.influence_on(list(batched.values()))
+            # A head that works token by token mixes nothing, and may cost more than the body.
+            skips_head = "hidden" in batched and any(task.per_token for task in traits.tasks)
+            outputs = [batched["hidden"]] if skips_head else list(batched.values())
+            influence = tracked.influence_on(outputs)
         except RuntimeError:  # a layer without a backward pass
             influence = None
 
