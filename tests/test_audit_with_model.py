@@ -235,6 +235,14 @@ def test_the_gradient_shows_a_leak_that_is_smaller_than_rounding(dtype):
     assert found.startswith("The gradient shows") or dtype == torch.float32
 
 
+def test_autocast_inside_the_model_is_no_fault():
+    model = small_model("llama", "causal_lm", use_cache=False)
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)  # as Accelerate does
+    assert not look(model, flattened()).codes
+    model.config.use_cache = True
+    assert "use_cache = False" in evidence(look(model, flattened()))
+
+
 def test_an_overflow_is_not_taken_for_a_leak():
     model, batches = small_model("bert", "tag"), batches_for("tag")
 

@@ -47,11 +47,8 @@ def outputs_of(expected: Expectations, view: View) -> Outputs:
 def epsilon_of(expected: Expectations) -> float:
     """The relative rounding error of one operation of the model."""
     if expected.traits is not None:
-        import torch
-
-        dtypes = {x.dtype for x in expected.traits.model.parameters() if x.is_floating_point()}
         with measuring(expected.traits):  # which turns the caller's autocast off
-            return max([machine_epsilon(expected.traits), *(torch.finfo(x).eps for x in dtypes)])
+            return machine_epsilon(expected.traits)
     dtype = _backbone(expected.model).compute_dtype
     # Doubled, since nothing measures how much a Keras model magnifies rounding.
     return 2 * (BFLOAT16_EPSILON if dtype == "bfloat16" else float(np.finfo(dtype).eps))
