@@ -72,8 +72,6 @@ def gradient_shows_leak(traits: Traits | None, view: View) -> bool | None:
             outputs = [] if by_token is None else [by_token[watched.nonzero()]]
             if by_example is not None:
                 outputs.append(by_example[np.unique(view.segment_ids[watched])])
-            for embeddings in tracked.zeros:
-                embeddings.register_hook(_zero_after_overflow)
             influence = tracked.influence_on(outputs)
     except RuntimeError:  # a layer has no backward pass, or it does not fit in memory
         return None
@@ -85,11 +83,6 @@ def gradient_shows_leak(traits: Traits | None, view: View) -> bool | None:
 def is_padded_again(traits: Traits | None, view: View) -> bool:
     """The batch is flat, and batchlab would give this model one example a row instead."""
     return bool(traits and _runs_as_flat(traits, view) and not direct_call(traits, view))
-
-
-def _zero_after_overflow(gradient: Any) -> Any:
-    """Zero times infinity is NaN, which would look like a leak."""
-    return gradient if gradient.isfinite().all() else gradient.new_zeros(gradient.shape)
 
 
 def _runs_as_flat(traits: Traits, view: View) -> bool:

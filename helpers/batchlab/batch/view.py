@@ -118,7 +118,8 @@ class View:
         if self._stated_starts is not None:
             return self._stated_starts
         starts = self.real.cumsum(axis=1) == 1
-        labels = self.example_labels
+        for_examples = self.task.unit == "example"
+        labels = self.arrays.get(self.task.label_columns[0]) if for_examples else None
         one_example_a_row = labels is not None and len(labels) * self.choices == len(self.ids)
         if not one_example_a_row:
             if (positions := self.positions) is not None:

@@ -102,7 +102,7 @@ class Probe:
         found: list[tuple[int, int | None]] = []
 
         def look(length: int, layer: Any, inputs: Any) -> None:
-            ids = to_numpy(inputs[0]).ravel() if inputs and torch.is_tensor(inputs[0]) else ()
+            ids = to_numpy(inputs[0]).ravel() if inputs else np.empty(0)
             if len(ids) == length and (np.diff(ids) == 1).all():
                 found.append((int(ids[0]), layer.num_embeddings - int(ids[0])))
 

@@ -47,7 +47,8 @@ class Traits:
     def tasks(self) -> tuple[Task, ...]:
         """The tasks that the head serves; none if it is absent or unknown."""
         # A module of the user's own may add a head to the core.
-        tasks = _tasks_of_class(type(self.core if self.is_wrapper else self.model))
+        model_class: Any = type(self.core if self.is_wrapper else self.model)
+        tasks = _tasks_of_class(model_class)
         if len(tasks) > 1 and (problem_type := self.setting("problem_type")):
             return tuple(task for task in tasks if task.problem_type == problem_type)
         if len(tasks) > 1 and self.config.num_labels == 1:

@@ -8,6 +8,7 @@ from datasets import Dataset
 
 import batchlab
 from batchlab import Batches
+from batchlab.batch.view import view_of
 from families import LAYOUTS, PAD, examples, one_batch, small_model
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
@@ -50,6 +51,12 @@ def test_logits_loss_and_predictions_are_those_of_each_example_alone(family, lay
     predictions, labels = batchlab.predict_torch(model, batches)
     assert predictions.tolist() == list(spans)
     assert labels.T.tolist() == [rows["start_positions"], rows["end_positions"]]
+
+
+def test_a_start_token_inside_a_question_does_not_split_its_row(tokenizer):
+    batch = tokenizer(["a [CLS] b", "c"], padding=True, return_tensors="np")
+    view = view_of({**batch, "start_positions": [3, 1], "end_positions": [3, 1]}, tokenizer)
+    assert view.lengths.tolist() == [5, 3] and view.position_labels.tolist() == [[3, 3], [1, 1]]
 
 
 def test_left_padding_moves_the_answers_with_their_tokens():

@@ -180,7 +180,9 @@ def stored_sources(tokenizer):
 
 def test_states_stored_in_format_1_resume_with_the_same_batches(tokenizer):
     """The stored file must never change: it stands for what users have on their disks."""
-    lines = (Path(__file__).parent / "stored" / "loader_states_1.jsonl").read_text().splitlines()
+    lines = (
+        (Path(__file__).parents[1] / "stored" / "loader_states_1.jsonl").read_text().splitlines()
+    )
     for source, stored in zip(stored_sources(tokenizer), map(json.loads, lines), strict=True):
         source.load_state_dict(stored["state"])
         assert [batch["labels"].tolist() for _ in range(2) for batch in source] == stored["labels"]

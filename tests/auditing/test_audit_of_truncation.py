@@ -5,8 +5,7 @@ import pytest
 from datasets import Dataset
 from transformers import DataCollatorForLanguageModeling, DataCollatorWithPadding
 
-from batchlab import Batches, align_tags, audit
-from test_audit_of_text import (
+from auditing.test_audit_of_text import (
     ANSWERS,
     CHATS,
     LONG_CHATS,
@@ -21,6 +20,7 @@ from test_audit_of_text import (
     shifted,
     texts,
 )
+from batchlab import Batches, align_tags, audit
 
 CUT = {"truncation": True, "max_length": 20}
 SENTENCES = [text.split() for text in QUESTIONS]

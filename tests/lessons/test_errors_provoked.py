@@ -28,7 +28,7 @@ def test_no_entry_is_left_unprovoked():
     tests = [
         test
         for file in PROVOKING_FILES
-        for name, test in vars(importlib.import_module(file)).items()
+        for name, test in vars(importlib.import_module(f"lessons.{file}")).items()
         if name.startswith("test_")
     ]
     provoked = {entry for test in tests for entry in getattr(test, "provokes", ())}

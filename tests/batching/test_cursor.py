@@ -168,7 +168,9 @@ def test_keras_fits_on_from_the_middle_of_an_epoch(tf):
 
 def test_states_that_stateful_loaders_stored_in_torchdatas_form_resume():
     """The stored file must never change: it stands for what users have on their disks."""
-    lines = (Path(__file__).parent / "stored" / "torchdata_states_1.jsonl").read_text().splitlines()
+    lines = (
+        (Path(__file__).parents[1] / "stored" / "torchdata_states_1.jsonl").read_text().splitlines()
+    )
     assert len(lines) == 15
     for stored in map(json.loads, lines):
         loader, done = to_dataloader(source(), stateful=True), stored["done"]

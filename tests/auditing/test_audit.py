@@ -10,11 +10,11 @@ from datasets import Dataset
 from torch.utils.data import DataLoader, DistributedSampler
 
 import batchlab
+from auditing.test_audit_of_text import TWINS as TEXT_TWINS
 from batchlab import Batches, audit
 from batchlab.auditing import FAULTS
 from batchlab.batch.arrays import KERAS_NAMES, as_arrays
 from support import numbered, plain
-from test_audit_of_text import TWINS as TEXT_TWINS
 
 RANDOM = np.random.RandomState(0)
 IDS = [[101, *RANDOM.randint(1000, 9000, RANDOM.randint(6, 12)).tolist(), 102] for _ in range(240)]
