@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.execution import ROOT, STORED, lesson_paths
+from tools.execution import NOTEBOOKS, ROOT, STORED, lesson_paths
 from tools.simulated_gpu import lessons as simulated
 
 DEVICES = pytest.StashKey[str]()
@@ -73,6 +73,8 @@ def doctests_run_in_an_empty_folder(request):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path == NOTEBOOKS / "source":  # looking for doctests would run these scripts
+        return True
     if config.option.device == "simulated" and collection_path.is_file():
         return collection_path not in simulated.lessons_that_use_the_device()
     if collection_path.suffix == ".ipynb" and collection_path not in lesson_paths():

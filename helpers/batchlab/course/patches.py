@@ -1,6 +1,6 @@
 """Every change that the course makes to another library's behaviour, each with its reason.
 
-For each one, tests/course/test_patches.py has a test that fails once the library no longer needs it.
+For each, tests/course/test_patches.py has a test that fails once the library no longer needs it.
 """
 
 import functools
