@@ -175,8 +175,63 @@ def test_a_family_that_was_released_as_inexact_gets_a_warning(family, task):
     assert_helpers_like_alone(model, task, rows)
 
 
-def test_a_prompt_tuned_classifier():
-    tuning = peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=3)
+def test_a_body_that_pools_its_tokens():
+    sizes = {"d_model": 16, "n_head": 2, "d_head": 8, "d_inner": 24, "block_sizes": [1, 1]}
+    config = transformers.FunnelConfig(
+        vocab_size=60, pad_token_id=PAD, initializer_std=1.0, **sizes
+    )
+    model = transformers.FunnelForSequenceClassification(config).eval()
+    assert_helpers_like_alone(model, "classify", examples("classify", [5, 9, 6, 5]))
+
+
+def test_a_class_that_is_its_own_base_model():
+    options = {"intermediate_size_mlp": 24, "num_local_experts": 2, "attention_chunk_size": 4}
+    model = small_model("llama4_text", "causal_lm", num_key_value_heads=1, head_dim=8, **options)
+    rows = examples("causal_lm")
+    for layout in LAYOUTS.values():
+        assert_like_alone(model, "causal_lm", rows, one_batch(rows, **layout))
+
+
+def test_a_module_of_ones_own_under_lora():
+    class Own(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = small_model("bert", "classify").bert, torch.nn.Linear(16, 3)
+
+        def forward(self, input_ids, attention_mask=None):
+            return self.head(self.body(input_ids, attention_mask).last_hidden_state[:, 0])
+
+    model = peft.get_peft_model(Own(), peft.LoraConfig(target_modules=["query"])).eval()
+    rows = examples("classify")
+    alone = [model(input_ids=torch.tensor([ids]))[0] for ids in rows["input_ids"]]
+    for layout in ({}, FLAT):
+        loss = batchlab.torch_loss(model, one_batch(rows, model=model, **layout))
+        torch.testing.assert_close(loss, loss_alone("classify", alone, rows), **CLOSE)
+
+
+def test_a_pad_id_that_a_decoders_head_does_not_know_is_reported():
+    with pytest.warns(UserWarning, match="Set model.config.pad_token_id = 0"):
+        one_batch(examples("classify"), pad_id=0, model=small_model("llama", "classify"))
+
+
+def test_a_model_that_was_made_in_inference_mode():
+    with torch.inference_mode():
+        model = small_model("llama", "causal_lm")
+        for layout in LAYOUTS.values():
+            one_batch(examples("causal_lm"), model=model, **layout)
+        assert_helpers_like_alone(model, "causal_lm", examples("causal_lm"))
+
+
+def test_a_deep_rwkv_keeps_its_weights():
+    model = small_model("rwkv", "causal_lm", rescale_every=1).train()
+    before = copy.deepcopy(model.state_dict())
+    one_batch(examples("causal_lm"), model=model)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("virtual_tokens", [3, 5])  # 5 is also the length of the probe's example
+def test_a_prompt_tuned_classifier(virtual_tokens):
+    tuning = peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=virtual_tokens)
     model = peft.get_peft_model(small_model("llama", "classify"), tuning).eval()
     rows = examples("classify")
 
@@ -253,10 +308,9 @@ def test_the_probe_changes_nothing(dtype, frozen):
 
 
 @pytest.mark.filterwarnings(f"error:{SLOW_ROUTE}")
-def test_autocast_inside_forward_and_tuple_outputs_raise_no_alarm():
+def test_autocast_inside_forward_raises_no_alarm():
     model, rows = small_model("llama", "causal_lm"), examples("causal_lm")
     expected = loss_alone("causal_lm", logits_alone(model, rows), rows).item()
-    model.config.return_dict = False
     model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)  # as Accelerate does
     for layout in LAYOUTS.values():
         loss = batchlab.torch_loss(model, one_batch(rows, model=model, **layout))

@@ -1,6 +1,7 @@
 """Extractive question answering: the task `span`."""
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -92,6 +93,13 @@ def test_labels_and_heads_that_do_not_match_are_refused():
         one_batch(questions(), model=small_model("bert", "tag"))
     with pytest.raises(ValueError, match="no 'start_positions'"):
         batchlab.torch_loss(small_model("bert", "span"), one_batch(examples("classify")))
+
+
+def test_logits_with_virtual_tokens_are_refused():
+    tuning = peft.PromptTuningConfig(task_type="QUESTION_ANS", num_virtual_tokens=3)
+    model = peft.get_peft_model(small_model("bert", "span"), tuning)
+    with pytest.raises(ValueError, match="cannot be matched to the labels"):
+        batchlab.torch_loss(model, one_batch(questions()))
 
 
 @pytest.mark.parametrize("kind", ["AlbertModel", "AlbertForPreTraining"])

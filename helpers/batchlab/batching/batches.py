@@ -129,6 +129,8 @@ class Batches(CursorMixin):
         elif rounded_up or (self.batch_size != 1 and lengths.min() < longest):  # there is padding
             width = int(round_up(lengths.max(), self.pad_to_multiple_of))
             compatibility.check_padded(probe, self._store.task, self.padding_side, width)
+            if self.padding_side == "right":
+                compatibility.check_pad_id(probe.traits, self.pad_id)
 
     def _choose_layout(self, probe: Probe | None) -> Callable[[TokenStore, BatchPlan], Batch]:
         traits, first = (probe.traits, probe.first_position) if probe else (None, 0)

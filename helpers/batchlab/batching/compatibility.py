@@ -94,14 +94,9 @@ def probe_for(traits: Traits, layout: str) -> Probe:
     """A `forward` of the user's own may handle a layout itself, so the model inside is probed."""
     if traits.stock or traits.core is None:
         return Probe(traits)
-    if traits.is_wrapper:
-        return Probe(traits_of(traits.core))
-    overrides_forward = traits.core is traits.model
-    return Probe(
-        traits_of(
-            traits.core.base_model if overrides_forward and layout != "padded" else traits.core
-        )
-    )
+    if traits.core is traits.model and layout != "padded":  # a subclass with its own forward
+        return Probe(traits_of(traits.core.base_model))
+    return Probe(traits_of(traits.core))
 
 
 def check_padded(probe: Probe, task: Task, side: str, longest: int) -> None:
@@ -121,10 +116,22 @@ def check_padded(probe: Probe, task: Task, side: str, longest: int) -> None:
         remedy = "Use padding_side='right'."
     message = f"{traits.name} cannot take rows padded on the {side}: {problem}. {remedy}"
     # Earlier releases accepted these families, and their documentation said so.
-    if side == "right" and tables.family_of(traits) in tables.SEES_PADDING:
+    if side == "right" and tables.sees_padding(traits):
         warnings.warn(message, stacklevel=4)
     else:
         raise ValueError(message)
+
+
+def check_pad_id(traits: Traits, pad_id: int | None) -> None:
+    """Only a warning, since `torch_loss` replaces the pad id, and `Trainer` may correct it."""
+    expected = traits.setting("pad_token_id")
+    if traits.finds_end_by_pad_id and expected not in (None, pad_id):
+        warnings.warn(
+            f"{traits.name} finds the end of each row by the pad id {expected}, and these batches "
+            f"are padded with {pad_id}, so model(**batch) would read the padding. Set "
+            f"model.config.pad_token_id = {pad_id}.",
+            stacklevel=4,
+        )
 
 
 def check_packed(probe: Probe, longest: int, row_length: int) -> None:

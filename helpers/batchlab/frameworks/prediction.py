@@ -151,7 +151,9 @@ def _run(model: Any, source: Batches, batch: Mapping[str, Any]) -> tuple[View, n
 
 def _logits(traits: Traits, view: View) -> np.ndarray:
     logits = logits_of(traits, view)
-    return to_numpy(logits_by_example(view, logits) if view.task.points_at_tokens else logits)
+    return to_numpy(
+        logits_by_example(traits, view, logits) if view.task.points_at_tokens else logits
+    )
 
 
 def _labels(view: View) -> np.ndarray | None:

@@ -112,7 +112,7 @@ def loss_from_logits(traits: Traits, view: View, logits: torch.Tensor) -> torch.
     task = view.task
     logits = logits.float() if logits.element_size() < 4 else logits
     if task.points_at_tokens:
-        logits, labels = logits_by_example(view, logits), view.position_labels
+        logits, labels = logits_by_example(traits, view, logits), view.position_labels
     else:
         labels = view.targets[view.scored] if task.per_token else view.arrays["labels"]
     if task.has_float_labels:
@@ -126,10 +126,11 @@ def loss_from_logits(traits: Traits, view: View, logits: torch.Tensor) -> torch.
     return task.loss(logits, torch.as_tensor(labels).long().to(logits.device))
 
 
-def logits_by_example(view: View, logits: torch.Tensor) -> torch.Tensor:
+def logits_by_example(traits: Traits, view: View, logits: torch.Tensor) -> torch.Tensor:
     """Logits for each token, as one row for each example. Past its end, they are -inf."""
     import torch
 
+    calls.require_one_for_each_token(traits, logits, view.ids.shape)
     index, real = (torch.as_tensor(x, device=logits.device) for x in view.padded_index)
     return logits.flatten(0, 1)[index].masked_fill(~real[..., None], -torch.inf)
 

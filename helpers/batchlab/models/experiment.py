@@ -112,6 +112,8 @@ class Experiment:
         outputs, sizes = {}, {}
         for name, values in zip(("logits", "hidden"), (logits, *hidden[:1]), strict=False):
             by_token = values.ndim == 3 and not (name == "logits" and traits.encoder_decoder)
+            if by_token and len(values) == len(view.ids) and values.shape[1] < view.ids.shape[1]:
+                continue  # the body has pooled its tokens
             if by_token:
                 outputs[name] = _tokens_of(view, example, values).float()
                 sizes[name] = _rms(outputs[name])

@@ -32,7 +32,9 @@ def only_at(traits: Traits, selected: np.ndarray) -> Any:
     """Gives the head only these positions, as one row. An LM head can cost more than the body."""
 
     def select(_body: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state[selected.nonzero()][None]
+        hidden = getattr(output, "last_hidden_state", None)  # some classes are their own base model
+        if hidden is not None and hidden.shape[:2] == selected.shape:
+            output.last_hidden_state = hidden[selected.nonzero()][None]
 
     return traits.core.base_model.register_forward_hook(select)
 

@@ -47,11 +47,12 @@ class Probe:
         """Left padding is tested with the `position_ids` that `Batches` adds."""
         if problem := tables.rope_problem(self.traits, longest):
             return problem
-        if not self.measured:
+        if not self.measured or tables.sees_padding(self.traits):
             return tables.padding_problem(self.traits, side)
         outcome = self._left_padded if side == "left" else self._right_padded
-        # A model that raises is not silently wrong, and its own message says most.
-        return None if outcome.error and side == "right" else outcome.problem
+        if outcome.error and side == "right":  # if the model itself raises, its message says most
+            return tables.padding_problem(self.traits, side)
+        return outcome.problem
 
     def packed_problem(self, longest: int, width: int) -> str | None:
         problem = self._sharing_problem(longest, width)
@@ -97,7 +98,7 @@ class Probe:
         """Runs one example, and looks for an embedding layer that receives consecutive numbers."""
         import torch
 
-        if not self.traits.has_weights or tables.must_not_be_probed(self.traits):
+        if not self.traits.has_weights or tables.probing_is_unsafe(self.traits):
             return None
         found: list[tuple[int, int | None]] = []
 
@@ -150,7 +151,8 @@ def _position_layers(traits: Traits) -> list[Any]:
     import torch
 
     tokens = getattr(input_embeddings(traits), "weight", None)
-    layers = (x for x in traits.model.modules() if type(x) is torch.nn.Embedding)
+    holder = traits.model if traits.core is None else traits.core  # without peft's prompt table
+    layers = (x for x in holder.modules() if type(x) is torch.nn.Embedding)
     return [layer for layer in layers if layer.weight is not tokens]
 
 

@@ -26,6 +26,7 @@ NO_RIGHT_PADDING = {"cpmant", "prophetnet"}
 NO_LEFT_PADDING = {
     *("bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "marian", "mbart", "mvp"),
     *("pegasus", "plbart", "prophetnet", "rwkv", "trocr", "whisper"),
+    *("data2vec-text", "roberta-prelayernorm", "xlm-roberta-xl", "xmod"),  # which start from 2
 }
 NOT_LISTED = (
     "the model could not be run to test that, and only some families are known from their config "
@@ -45,12 +46,18 @@ def is_listed(traits: Traits) -> bool:
 def has_unusual_attention(traits: Traits) -> bool:
     """With these settings, the attention may depend on whether a mask is given."""
     causal_encoder = traits.setting("is_causal") and not traits.causal
-    return bool(causal_encoder or traits.setting("use_bidirectional_attention"))
+    bidirectional = traits.setting("use_bidirectional_attention")
+    return bool(causal_encoder or (bidirectional and family_of(traits) in ("gemma", "gemma2")))
+
+
+def sees_padding(traits: Traits) -> bool:
+    """BigBird's sparse blocks depend on the padded length."""
+    return family_of(traits) in SEES_PADDING or traits.setting("attention_type") == "block_sparse"
 
 
 def padding_problem(traits: Traits, side: str) -> str | None:
     family = family_of(traits)
-    if family in SEES_PADDING or (side == "right" and family in NO_RIGHT_PADDING):
+    if sees_padding(traits) or (side == "right" and family in NO_RIGHT_PADDING):
         return "an example's output depends on its padding"
     if has_unusual_attention(traits):
         return NOT_LISTED
@@ -76,6 +83,15 @@ def must_not_be_probed(traits: Traits) -> bool:
     return any(
         type(part).__module__.startswith(("torch.distributed", "deepspeed")) for part in parts
     )
+
+
+def probing_is_unsafe(traits: Traits) -> bool:
+    """Inference tensors allow no gradient, and a deep RWKV rescales its weights in eval mode."""
+    rescales = (
+        0 < (traits.setting("rescale_every") or 0) < (traits.setting("num_hidden_layers") or 0)
+    )
+    inference_only = any(weight.is_inference() for weight in traits.model.parameters())
+    return rescales or inference_only or must_not_be_probed(traits)
 
 
 def adapter_problem(traits: Traits) -> str | None:

@@ -46,8 +46,7 @@ class Traits:
     @property
     def tasks(self) -> tuple[Task, ...]:
         """The tasks that the head serves; none if it is absent or unknown."""
-        # A module of the user's own may add a head to the core.
-        model_class: Any = type(self.core if self.is_wrapper else self.model)
+        model_class: Any = type(self.inner)
         tasks = _tasks_of_class(model_class)
         if len(tasks) > 1 and (problem_type := self.setting("problem_type")):
             return tuple(task for task in tasks if task.problem_type == problem_type)
@@ -88,7 +87,7 @@ class Traits:
     @property
     def finds_end_by_pad_id(self) -> bool:
         """A decoder's classifier reads the last token that is not the config's pad id."""
-        return self.pools and self.causal and not hasattr(self.core, "classifier")
+        return self.pools and self.causal
 
     @property
     def takes_choices(self) -> bool:
@@ -110,16 +109,18 @@ class Traits:
     @remembered
     def input_names(self) -> set[str]:
         """What `forward` takes, so that a batch's other columns are not passed to it."""
-        called = self.core if self.is_wrapper else unwrapped(self.model)
-        parameters = inspect.signature(called.forward).parameters
+        parameters = inspect.signature(self.inner.forward).parameters
         open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         return {*parameters, *(TOKEN_INPUTS if open_ended else ())} - LABEL_COLUMNS
 
     @property
-    def is_wrapper(self) -> bool:
-        """The model only passes its arguments on to the core, as LoRA and DDP do."""
-        from_library = type(self.model).__module__.startswith(("peft.", "torch."))
-        return from_library and self.core is not None
+    def inner(self) -> Any:
+        """Without the wrappers that only pass arguments on: the core, or a module of one's own."""
+        model = unwrapped(self.model)
+        if hasattr(type(model), "get_base_model"):  # peft
+            return unwrapped(model.get_base_model())
+        from_library = type(model).__module__.startswith(("peft.", "torch.distributed."))
+        return self.core if from_library and self.core is not None else model
 
     @property
     def adapters(self) -> list[Any]:
@@ -130,14 +131,13 @@ class Traits:
     @remembered
     def stock(self) -> bool:
         """The `forward` is transformers' own, so hooks can change what passes from body to head."""
-        if self.core is None or not type(self.core).forward.__module__.startswith("transformers"):
+        if self.core is None or not _has_stock_forward(self.core):
             return False
         if any(hasattr(module, "_orig_mod") for module in self.model.modules()):
             return False  # compiled code ignores hooks that are added later
         if type(self.model).__name__ == "DataParallel":
             return False  # it would split a flat row
-        model = unwrapped(self.model)
-        return model is self.core or type(model).__module__.startswith("peft.")
+        return self.inner is self.core
 
     @property
     def prepared(self) -> bool:
@@ -182,8 +182,7 @@ class Traits:
 
     def require_known_head(self) -> None:
         """A module of the user's own is trusted to return logits. A transformers class is not."""
-        headed = self.core if self.is_wrapper else self.model
-        if not self.tasks and type(headed).forward.__module__.startswith("transformers"):
+        if not self.tasks and _has_stock_forward(self.inner):
             raise ValueError(
                 f"{self.name} has no head that batchlab knows, so its outputs are not logits for "
                 f"any of the tasks ({', '.join(TASKS)}). Load the model with a head, such as "
@@ -231,6 +230,11 @@ def unwrapped(model: Any) -> Any:
     if type(model).__name__ in ("DataParallel", "DistributedDataParallel"):
         return unwrapped(model.module)
     return unwrapped(model._orig_mod) if type(model).__name__ == "OptimizedModule" else model
+
+
+def _has_stock_forward(module: Any) -> bool:
+    forward = getattr(type(module), "forward", None)
+    return getattr(forward, "__module__", "").startswith("transformers.")
 
 
 @functools.cache
