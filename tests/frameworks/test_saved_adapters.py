@@ -161,7 +161,7 @@ def test_an_adapter_that_was_saved_alone_names_the_way_to_a_whole_model(tmp_path
 
 
 def test_keras_lora(tmp_path, tokenizer, tf):
-    from test_saved_models import alone, tiny_keras
+    from frameworks.test_saved_models import alone, tiny_keras
 
     model = tiny_keras(tagger=False)
     (head := model.layers[-1]).enable_lora(2)
