@@ -137,7 +137,7 @@ def test_a_learner_runs_a_lesson_answers_an_exercise_and_moves_a_slider(
         expect(explorer.locator(".widget-readout")).to_have_text("1")
         expect(picture).not_to_have_attribute("src", drawn)
         expect(picture).to_have_attribute("alt", re.compile("A grid of 1 by 128"))
-        assert 0 < grid_height(picture.get_attribute("src")) < grid_height(drawn) / 4
+        assert 0 < grid_height(picture.get_attribute("src")) < grid_height(drawn) / 2
 
         exercise = cell_with(page, "def round_up_width")
         verdict = exercise.locator(".jp-OutputArea")

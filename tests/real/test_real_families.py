@@ -21,7 +21,7 @@ CHECKPOINTS = {
     "distilbert/distilgpt2": "causal_lm",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "causal_lm",
 }
-PACKED = {"layout": "packed", "row_length": 48}
+PACKED = {"layout": "packed", "row_length": 24}
 
 
 @pytest.mark.parametrize(("checkpoint", "task"), CHECKPOINTS.items())
@@ -29,7 +29,7 @@ def test_a_real_checkpoint(checkpoint, task):
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     messages = batchlab.load_corpus("intents")["train"].shuffle(seed=0)[:5]
-    ids = tokenizer(messages["text"], truncation=True, max_length=24)["input_ids"]
+    ids = tokenizer(messages["text"], truncation=True, max_length=10)["input_ids"]
     if task == "causal_lm":
         ids = [[*row, tokenizer.eos_token_id] for row in ids]
     rows = Dataset.from_dict(

@@ -31,6 +31,7 @@ def folder():
 
 
 @pytest.mark.slow
+@pytest.mark.before_release
 @pytest.mark.parametrize("name", FILES)
 def test_lesson_14_runs_on_the_file(folder, name, tmp_path, capsys):
     options, rows, classes = FILES[name]
