@@ -7,16 +7,14 @@ import warnings
 from typing import Any
 
 from batchlab.arguments import first_line
+from batchlab.models.traits import unwrapped
 
 
 def plain_model(model: Any, tokenizer: Any) -> Any:
     """The transformers model inside `model`, or if it has adapters a copy with them merged."""
     import torch
 
-    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        return plain_model(model.module, tokenizer)
-    if isinstance(model, torch.nn.Module) and "_orig_mod" in dict(model.named_children()):
-        return plain_model(model._orig_mod, tokenizer)  # from torch.compile
+    model = unwrapped(model)
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "save_pretrained"):
         raise ValueError(
             f"This is a {type(model).__name__}, which load_model could not rebuild. Give a "

@@ -9,7 +9,7 @@ from typing import Any
 
 from batchlab.frameworks.keras_forward import is_keras
 from batchlab.models.traits import traits_of
-from batchlab.tasks import REGRESS, TASKS, Task
+from batchlab.tasks import REGRESS, TASKS, Task, names_of
 
 SAVED_TASKS = [name for name, task in TASKS.items() if task.auto_class]
 
@@ -28,7 +28,7 @@ def require_matching_head(
     else:
         traits = traits_of(model)
         if traits.tasks and task not in traits.tasks:
-            raise _mismatch(task, f"this {traits.name} does {_names(traits.tasks)}")
+            raise _mismatch(task, f"this {traits.name} does {names_of(traits.tasks)}")
         if not traits.tasks or traits.tasks == (REGRESS,):
             return  # the weights will show whether a head of an unknown name fits
         outputs = model.config.num_labels
@@ -66,7 +66,7 @@ def load_torch_model(folder: Path, task: Task, **options: Any) -> Any:
             with torch.device("meta"):
                 served = traits_of(kind(config)).tasks
             if served and task not in served:
-                raise _mismatch(task, f"this {name} does {_names(served)}")
+                raise _mismatch(task, f"this {name} does {names_of(served)}")
     model, report = getattr(transformers, str(task.auto_class)).from_pretrained(
         folder,
         output_loading_info=True,
@@ -92,10 +92,6 @@ def load_torch_model(folder: Path, task: Task, **options: Any) -> Any:
 
 def _some(keys: set[str]) -> str:
     return ", ".join(sorted(keys)[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
-
-
-def _names(tasks: Sequence[Task]) -> str:
-    return " or ".join(str(task.name) for task in tasks)
 
 
 def _mismatch(task: Task, cause: str) -> HeadMismatchError:

@@ -23,7 +23,6 @@ from transformers.masking_utils import bidirectional_mask_function, causal_mask_
 from batchlab.models.traits import Traits
 
 NAME = "batchlab_flat"
-REPLACEABLE = ("sdpa", "eager")
 GROUP_COST = 10_000  # one more call of attention costs about as much as this many scores
 
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from batchlab.batch.special_tokens import SpecialTokens
 from batchlab.models.memory import memory_of, remembered
-from batchlab.tasks import CAUSAL_LM, GENERATE, LABEL_COLUMNS, REGRESS, SEQ2SEQ, TASKS, Task
+from batchlab.tasks import (
+    CAUSAL_LM,
+    GENERATE,
+    LABEL_COLUMNS,
+    REGRESS,
+    SEQ2SEQ,
+    TASKS,
+    Task,
+    names_of,
+)
 
 TOKEN_INPUTS = ("input_ids", "token_type_ids", "attention_mask", "position_ids")
 
@@ -193,7 +202,7 @@ class Traits:
         generates = self.causal or self.encoder_decoder
         served = (*self.tasks, GENERATE) if generates else self.tasks
         if task and self.tasks and task not in served:
-            names = " or ".join(str(task.name) for task in self.tasks)
+            names = names_of(self.tasks)
             raise ValueError(
                 f"The labels are for the task {task.name!r}, and this {self.name} does {names}. "
                 "Load a model with the right head, num_labels and problem_type, or correct the "
@@ -227,9 +236,10 @@ def text_config(config: Any) -> Any:
 
 def unwrapped(model: Any) -> Any:
     """Without `DataParallel`, `DistributedDataParallel` and `torch.compile`."""
-    if type(model).__name__ in ("DataParallel", "DistributedDataParallel"):
+    classes = {base.__name__ for base in type(model).__mro__}
+    if classes & {"DataParallel", "DistributedDataParallel"}:
         return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if type(model).__name__ == "OptimizedModule" else model
+    return unwrapped(model._orig_mod) if "OptimizedModule" in classes else model
 
 
 def _has_stock_forward(module: Any) -> bool:

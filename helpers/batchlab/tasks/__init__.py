@@ -1,6 +1,6 @@
 """One record for each task. The rest of the package reads these fields, and never a task's name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -162,6 +162,11 @@ LABEL_COLUMNS = {column for task in TASKS.values() for column in task.label_colu
 POSITION_COLUMNS = {
     column for task in TASKS.values() if task.points_at_tokens for column in task.label_columns
 }
+
+
+def names_of(tasks: Iterable[Task]) -> str:
+    """For a message, such as "classify or regress"."""
+    return " or ".join(str(task.name) for task in tasks)
 
 
 def task_named(name: str | None) -> Task:
